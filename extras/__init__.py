@@ -1,0 +1,1 @@
+"""Built on the papers' code, beyond the papers."""

@@ -1,0 +1,1 @@
+"""Chores that know no model."""

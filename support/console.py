@@ -1,0 +1,51 @@
+"""What the commands say: notices, progress bars, and one line for a user's mistake."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from tqdm import tqdm
+
+
+class UserError(Exception):
+    """Something that the user can put right. The message gives the cause, then the cure."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a wrong flag in one line, like every other mistake."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; --help lists the options")
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers with a lower bound."""
+
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {minimum} or more")
+        return int(text)
+
+    return parse
+
+
+def notice(message: str) -> None:
+    """Write to standard error, clear of any progress bar."""
+    tqdm.write(message, file=sys.stderr)
+
+
+def progress(*args: object, **kwargs: object) -> tqdm:
+    """A progress bar on standard error. Into a log file it writes twice a minute."""
+    return tqdm(*args, mininterval=0.2 if sys.stderr.isatty() else 30, dynamic_ncols=True, **kwargs)
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """Run a command; a mistake or a refusal by the system ends it with one line and status 1."""
+    try:
+        main()
+    except (UserError, OSError) as error:
+        sys.exit("error: " + " ".join(str(error).split()))
+    except KeyboardInterrupt:
+        notice("Interrupted.")
+        sys.exit(130)

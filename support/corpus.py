@@ -1,0 +1,256 @@
+"""The corpus format (docs/data.md): a folder with articles.jsonl and image files."""
+
+import codecs
+import hashlib
+import json
+import math
+import shutil
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from support.console import UserError
+
+ARTICLES = "articles.jsonl"
+SPLITS = ("train", "val", "test")
+MAX_LINE_BYTES = 50_000_000
+
+Box = tuple[float, ...]  # left, top, right, bottom, in pixels of the upright image
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image block. `faces`, `objects` and `features`, where given, replace the detectors."""
+
+    path: str = ""  # relative to the corpus folder
+    caption: str = ""  # what ConCaps learns
+    description: str = ""  # what MSSRD learns
+    credit: str = ""
+    url: str = ""
+    faces: tuple[Box, ...] | None = None
+    objects: tuple[Box, ...] | None = None
+    features: str = ""  # an .npz file with any of: faces, objects, regions, boxes
+    split: str = ""  # overrides the article's, for data sets that are split by image
+
+
+@dataclass(frozen=True)
+class Article:
+    """A title, then paragraphs (plain strings) and pictures in reading order."""
+
+    id: str
+    split: str
+    title: str
+    blocks: tuple[str | Picture, ...]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [block for block in self.blocks if isinstance(block, Picture)]
+
+    @property
+    def paragraphs(self) -> list[str]:
+        return [block for block in self.blocks if isinstance(block, str)]
+
+
+def split_by_hash(key: str) -> str:
+    """75% train, 10% val and 15% test, the same on every machine."""
+    bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 100
+    return "train" if bucket < 75 else "val" if bucket < 85 else "test"
+
+
+def parse_article(record: Any) -> Article:
+    """Check one decoded line of articles.jsonl. Raises ValueError with the cause."""
+    if not isinstance(record, dict):
+        raise ValueError("an article must be a JSON object")
+    name = str(record["id"]) if type(record.get("id")) is int else _text(record, "id")
+    if not name:
+        raise ValueError('the article has no "id"')
+    if not isinstance(record.get("blocks"), list):
+        raise ValueError('"blocks" must be a list of paragraphs and images')
+    blocks = tuple(block for block in map(_block, record["blocks"]) if block != "")
+    return Article(name, _split(record) or split_by_hash(name), _text(record, "title"), blocks)
+
+
+def _block(block: Any) -> str | Picture:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "paragraph":
+        if "text" not in block:
+            raise ValueError('a paragraph has no "text"')
+        return _text(block, "text")
+    if kind != "image":
+        raise ValueError('each block needs the "type" "paragraph" or "image"')
+    return Picture(
+        path=_text(block, "path").replace("\\", "/"),
+        caption=_text(block, "caption"),
+        description=_text(block, "description"),
+        credit=_text(block, "credit"),
+        url=_text(block, "url"),
+        faces=_boxes(block, "faces"),
+        objects=_boxes(block, "objects"),
+        features=_text(block, "features").replace("\\", "/"),
+        split=_split(block),
+    )
+
+
+def _text(record: dict[str, Any], key: str) -> str:
+    value = record.get(key)
+    if value is not None and not isinstance(value, str):
+        raise ValueError(f'"{key}" must be a string')
+    return (value or "").encode(errors="replace").decode().strip()  # JSON allows lone surrogates
+
+
+def _split(record: dict[str, Any]) -> str:
+    split = _text(record, "split").lower()
+    if split and split not in SPLITS:
+        raise ValueError(f'"split" is {split!r}, not train, val or test')
+    return split
+
+
+def _boxes(block: dict[str, Any], key: str) -> tuple[Box, ...] | None:
+    def sound(box: Any) -> bool:
+        if not isinstance(box, list | tuple) or len(box) != 4:
+            return False
+        finite = all(isinstance(x, int | float) and math.isfinite(x) for x in box)
+        return finite and box[0] < box[2] and box[1] < box[3]
+
+    boxes = block.get(key)
+    if boxes is None:
+        return None
+    if not isinstance(boxes, list | tuple) or not all(map(sound, boxes)):
+        raise ValueError(f'"{key}" must be a list of [left, top, right, bottom] boxes')
+    return tuple(map(tuple, boxes))
+
+
+def article_record(article: Article) -> dict[str, Any]:
+    """The inverse of `parse_article`; empty fields are left out."""
+    blocks = [
+        {"type": "paragraph", "text": block}
+        if isinstance(block, str)
+        else {"type": "image"} | {k: v for k, v in asdict(block).items() if v not in ("", None)}
+        for block in article.blocks
+    ]
+    return {"id": article.id, "split": article.split, "title": article.title, "blocks": blocks}
+
+
+class Corpus:
+    """A checked corpus. It holds each article's offset only, and reads the article when asked."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.file = folder, folder / ARTICLES
+        if not self.file.is_file():
+            raise UserError(
+                f"{folder} has no {ARTICLES}; give --data a folder that prepare.py has written"
+            )
+        self.offsets = array("q")
+        digest = hashlib.sha256()
+        first_line: dict[str, int] = {}
+        for number, offset, line in self._lines():
+            try:
+                article = parse_article(json.loads(line))
+                if first_line.setdefault(article.id, number) != number:
+                    raise ValueError(f"line {first_line[article.id]} has the id {article.id!r} too")
+            except (ValueError, RecursionError) as error:
+                raise UserError(
+                    f"{self.file}, line {number}: {_cause(error)}; mend or delete that line"
+                ) from error
+            self.offsets.append(offset)
+            digest.update(line)
+        if not self.offsets:
+            raise UserError(f"{self.file} is empty; it needs one JSON article a line")
+        self.fingerprint = digest.hexdigest()[:16]
+
+    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
+        with self.file.open("rb") as file:
+            mark = file.read(3)
+            if mark.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UserError(f"{self.file} is UTF-16; save it as UTF-8")
+            offset = file.seek(3 if mark == codecs.BOM_UTF8 else 0)
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise UserError(
+                        f"{self.file}, line {number}: longer than {MAX_LINE_BYTES // 10**6} MB; "
+                        "write one article a line"
+                    )
+                if line.strip():
+                    yield number, offset, line.strip()
+                offset += len(line)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, index: int) -> Article:
+        with self.file.open("rb") as file:
+            file.seek(self.offsets[index])
+            return parse_article(json.loads(file.readline()))
+
+    def __iter__(self) -> Iterator[Article]:
+        return (parse_article(json.loads(line)) for _, _, line in self._lines())
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg}, column {error.colno})"
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text"
+    return "nested too deeply" if isinstance(error, RecursionError) else str(error)
+
+
+class CorpusWriter:
+    """Collects articles and their files in `folder`. `write_corpus` makes one."""
+
+    def __init__(self, folder: Path, file: IO[str]) -> None:
+        self.folder, self.file = folder, file
+        self.ids: set[str] = set()
+        self.pictures = 0
+
+    def add(self, article: Article) -> None:
+        """Append an article. An empty `split` is decided by a hash of the id."""
+        try:
+            article = parse_article(article_record(article))
+        except ValueError as error:
+            raise UserError(f"article {article.id!r}: {error}; mend it in the source") from error
+        if article.id in self.ids:
+            raise UserError(f"two articles have the id {article.id!r}; rename or remove one")
+        self.ids.add(article.id)
+        self.pictures += len(article.pictures)
+        self.file.write(json.dumps(article_record(article), ensure_ascii=False) + "\n")
+
+    def place(self, relative: str) -> Path:
+        """Where to write the corpus file that articles call `relative`."""
+        target = self.folder / relative
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return target
+
+    def copy(self, source: Path, relative: str) -> str:
+        """Copy a file into the corpus, and return `relative` for `Picture.path`."""
+        shutil.copyfile(source, self.place(relative))
+        return relative
+
+
+@contextmanager
+def write_corpus(out: Path, overwrite: bool = False) -> Iterator[CorpusWriter]:
+    """Build a corpus beside `out` and move it there at the end: it is whole, or not there."""
+    out = out.resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        if not (out / ARTICLES).is_file():
+            raise UserError(f"{out} exists and is not a corpus; choose another --out")
+        if not overwrite:
+            raise UserError(f"{out} holds a corpus; choose another --out, or add --overwrite")
+    staging, old = (out.with_name(f".{out.name}.{suffix}") for suffix in ("partial", "replaced"))
+    shutil.rmtree(staging, ignore_errors=True)  # what a killed build left
+    staging.mkdir(parents=True)
+    try:
+        with (staging / ARTICLES).open("w", encoding="utf-8", newline="\n") as file:
+            writer = CorpusWriter(staging, file)
+            yield writer
+        if not writer.pictures:
+            raise UserError("found no article with a picture, so nothing was written; check the source")
+        if out.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            out.rename(old)
+        staging.rename(out)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
