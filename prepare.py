@@ -1,0 +1,181 @@
+"""Turn a data set into a corpus for train.py. docs/data.md describes the format and the sources."""
+
+import argparse
+import shlex
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from support.console import Parser, UserError, at_least, notice, run_command
+from support.corpus import SPLITS, Corpus, CorpusWriter, write_corpus
+
+TABLE_FIELDS = {
+    "image": "the image's path or address",
+    "description": "the paragraph that MSSRD learns",
+    "caption": "the caption that ConCaps learns",
+    "split": "train, val or test",
+    "article": "the id that rows of one article share",
+    "title": "the article's title",
+    "text": "the article's text",
+    "credit": "the image's credit",
+    "url": "the image's address",
+}
+CONCAPS_PRESETS = {"openstax": "warm", "pages": "warm", "goodnews": "paper", "nytimes": "paper"}
+
+
+def make_parser() -> Parser:
+    parser = Parser(description=__doc__)
+    commands = parser.add_subparsers(dest="kind", required=True)
+
+    def add(name: str, summary: str) -> Parser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        out = Path("corpora", name)
+        command.add_argument("--out", type=Path, default=out, metavar="DIR", help=f"default: {out}")
+        command.add_argument("--overwrite", action="store_true", help="replace a corpus at --out")
+        return command
+
+    toy = add("toy", "invented news, drawn and written from a seed")
+    toy.add_argument("--articles", type=at_least(1), metavar="N", help="how many to invent")
+    toy.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
+
+    openstax = add("openstax", "five open textbooks with captioned figures")
+    openstax.add_argument(
+        "source", type=Path, nargs="?", help="a folder of the books; without it, git fetches them"
+    )
+
+    goodnews = add("goodnews", "GoodNews, from its raw files")
+    goodnews.add_argument("source", type=Path, help="the folder with captioning_dataset.json")
+
+    nytimes = add("nytimes", "NYTimes800k, from its dump restored into MongoDB")
+    nytimes.add_argument("source", help="mongodb://HOST[:PORT][/DATABASE]")
+
+    stanford = add("stanford", "the Stanford image paragraphs")
+    stanford.add_argument("source", type=Path, help="the folder with paragraphs_v1.json")
+
+    table = add("table", "your own CSV, TSV or JSON Lines of images and texts")
+    table.add_argument("source", type=Path, help="the file, with a row per picture")
+    table.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
+    for field, meaning in TABLE_FIELDS.items():
+        table.add_argument(f"--{field}-column", metavar="HEADER", help=meaning)
+
+    pages = add("pages", "your own HTML or Markdown articles with figures")
+    pages.add_argument("source", type=Path, help="the folder of articles")
+    pages.add_argument("--no-images", action="store_true", help="write the records only")
+
+    for command in (goodnews, nytimes, stanford, table):
+        command.add_argument("--images", type=Path, metavar="DIR", help="the folder of image files")
+    for command in (stanford, table):
+        command.add_argument(
+            "--features",
+            type=Path,
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="PATH",
+            help="bottom-up features: .tsv files, or a folder of <image id>.npz",
+        )
+    return parser
+
+
+def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
+    """Each source is imported only when it is chosen, with the libraries that it needs."""
+    if args.kind == "toy":
+        from sources import toy
+
+        toy.build(writer, args.articles or toy.ARTICLES, args.seed)
+    elif args.kind == "openstax":
+        from sources import openstax
+
+        books = args.out.resolve().with_name("openstax-books")
+        openstax.build(writer, args.source or openstax.fetch(books))
+    elif args.kind == "goodnews":
+        from sources import goodnews
+
+        goodnews.build(writer, args.source, args.images)
+    elif args.kind == "nytimes":
+        from sources import nytimes
+
+        nytimes.build(writer, args.source, args.images)
+    elif args.kind == "stanford":
+        from sources import stanford
+
+        stanford.build(writer, args.source, args.images, args.features)
+    elif args.kind == "table":
+        from sources import table
+
+        headers = {field: getattr(args, f"{field}_column") for field in TABLE_FIELDS}
+        columns = {field: header for field, header in headers.items() if header}
+        table.build(writer, args.source, args.images, args.features, columns, args.encoding)
+    else:
+        from sources import page
+
+        page.build(writer, args.source, images=not args.no_images)
+
+
+def protect_inputs(args: argparse.Namespace) -> None:
+    """--overwrite deletes the old corpus folder, and with it any input that lies there."""
+    options = vars(args)
+    for path in (options.get("source"), options.get("images"), *options.get("features", [])):
+        if isinstance(path, Path) and path.resolve().is_relative_to(args.out.resolve()):
+            raise UserError(f"the input {path} lies in {args.out}; choose another --out")
+
+
+def summarise(args: argparse.Namespace) -> None:
+    """Say what the corpus holds, what it lacks, and how to train on it."""
+    corpus = Corpus(args.out)
+    pictures: Counter[str] = Counter()
+    splits_of_file = defaultdict(set)
+    crossing = usable = captions = descriptions = 0
+    for article in corpus:
+        splits = [picture.split or article.split for picture in article.pictures]
+        pictures.update(splits)
+        crossing += len(set(splits)) > 1
+        for picture, split in zip(article.pictures, splits):
+            has_file = (args.out / picture.path).is_file()
+            has_regions = bool(picture.features) and args.kind in ("stanford", "table")
+            usable += has_file or has_regions
+            captions += has_file and bool(picture.caption)
+            descriptions += (has_file or has_regions) and bool(picture.description)
+            if has_file:
+                splits_of_file[picture.path].add(split)
+
+    if crossing:
+        notice(
+            f"Warning: {crossing:,} article(s) have pictures in more than one split, so training "
+            "sees the text of articles that are scored later."
+        )
+    if shared := sum(len(splits) > 1 for splits in splits_of_file.values()):
+        notice(f"Warning: {shared:,} image file(s) appear in more than one split.")
+    if empty := [split for split in SPLITS if not pictures[split]]:
+        notice(f"Warning: no picture is in {' or '.join(empty)}.")
+
+    counts = ", ".join(f"{pictures[split]:,} {split}" for split in SPLITS)
+    print(f"Wrote {args.out}: {len(corpus):,} articles, {pictures.total():,} pictures ({counts}).")
+    if not usable:
+        print(f"No picture has an image file, so nothing can be trained yet. {how_to_add(args)}")
+    elif usable < pictures.total():
+        print(f"{pictures.total() - usable:,} picture(s) have no image file; training skips them.")
+    data = f"--data {shlex.quote(str(args.out))}"
+    if captions:
+        preset = f" --preset {CONCAPS_PRESETS[args.kind]}" if args.kind in CONCAPS_PRESETS else ""
+        print(f"Next: python train.py --model concaps {data}{preset}")
+    if descriptions:
+        print(f"Next: python train.py --model mssrd {data}")
+
+
+def how_to_add(args: argparse.Namespace) -> str:
+    if args.kind == "pages":
+        return "Rerun with --overwrite and without --no-images, with the images in reach."
+    features = ", or --features PATH with bottom-up features" if "features" in args else ""
+    return f"Get the images, then rerun with --overwrite and --images DIR{features}."
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    protect_inputs(args)
+    with write_corpus(args.out, args.overwrite) as writer:
+        build(writer, args)
+    summarise(args)
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,172 @@
+"""The files that a data set comes in: text in any encoding, JSON, and a folder of images."""
+
+import codecs
+import json
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from support.console import UserError, notice
+from support.corpus import CorpusWriter
+from support.images import BadImage, load_image
+
+MAX_TEXT_BYTES = 4_000_000_000
+BYTE_ORDER_MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")  # zip, xls, gzip, Parquet
+SPLIT_NAMES = {
+    "train": ("train", "training", "restval"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The whole file, with every kind of line end turned into a line feed."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file; check the path")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 10**9} GB; use a part of it")
+    data = path.read_bytes()
+    if data.startswith(PACKED):
+        raise UserError(f"{path} is a workbook or an archive; export it as text, or unpack it")
+    encoding = encoding or guess_encoding(data, path)
+    try:
+        text = data.decode(encoding)
+    except LookupError as error:
+        raise UserError(f"{encoding!r} is not an encoding; try utf-8 or cp1252") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: not {encoding} text; save it as UTF-8") from error
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def guess_encoding(data: bytes, path: Path) -> str:
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if not data.isascii() and data.decode(errors="ignore").isascii():  # not one UTF-8 sequence
+        notice(f"{path} is not UTF-8; reading it as Windows-1252.")
+        return "cp1252"
+    return "utf-8"
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """Decode `text`, which starts at `first_line` of the file `path`."""
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}, column "
+            f"{error.colno}); mend it, or get the file again if it is cut off"
+        ) from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply; check that it is the right file") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def split_named(name: object, where: str) -> str:
+    """Our name for a data set's split; "" if it gives none."""
+    spelling = "" if name is None else str(name).strip().lower()
+    for split, spellings in SPLIT_NAMES.items():
+        if spelling in spellings:
+            return split
+    if spelling:
+        raise UserError(f"{where}: the split is {name!r}; change it to train, val or test")
+    return ""
+
+
+def image_id(name: str) -> str:
+    """A file's name without its folders and without an image extension."""
+    path = PurePosixPath(name)
+    return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+
+
+def fold(name: str) -> str:
+    """Windows and macOS ignore case in file names, and macOS spells accents its own way."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class ImageFolder:
+    """Copies a data set's images into the corpus, and counts by reason those it can't."""
+
+    def __init__(self, writer: CorpusWriter, folder: Path | None) -> None:
+        if folder is not None and not folder.is_dir():
+            raise UserError(f"{folder} is not a folder; give --images the folder of image files")
+        self.writer, self.folder = writer, folder
+        self.copied: dict[Path, str] = {}
+        self.names: Counter[str] = Counter()
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+
+    def copy(self, name: str) -> str:
+        """The value for `Picture.path`: "" if there is no usable file of that name."""
+        if self.folder is None:
+            return ""
+        try:
+            source = self.find(self.folder, name)
+            if source not in self.copied:
+                load_image(source)
+                self.copied[source] = self.writer.copy(source, self.free_name(source))
+        except BadImage as reason:
+            self.skipped[str(reason)].append(name)
+            return ""
+        return self.copied[source]
+
+    def find(self, folder: Path, name: str) -> Path:
+        """The file at that path, or else the only one whose path ends in the same way."""
+        if os.path.isfile(folder / name):  # noqa: PTH113 (pathlib raises on an overlong name)
+            return folder / name
+        wanted = PurePosixPath(fold(name))
+        found = []
+        for relative in self.index.get(image_id(wanted.name), []):
+            path = PurePosixPath(fold(relative))
+            same_folders = all(a == b for a, b in zip(path.parts[-2::-1], wanted.parts[-2::-1]))
+            if same_folders and wanted.name in (path.name, path.stem):
+                found.append(folder / relative)
+        if len(found) != 1:
+            raise BadImage("several files have that name" if found else "missing file")
+        return found[0]
+
+    @cached_property
+    def index(self) -> dict[str, list[str]]:
+        """The relative path of every file below the folder, by `image_id`."""
+        assert self.folder is not None
+        index = defaultdict(list)
+        for path in self.folder.rglob("*"):
+            if path.suffix.lower() in IMAGE_SUFFIXES and self.writer.folder not in path.parents:
+                index[image_id(fold(path.name))].append(path.relative_to(self.folder).as_posix())
+        return index
+
+    def free_name(self, source: Path) -> str:
+        """Files of the same name from different folders go to images/, images/2/, images/3/..."""
+        self.names[fold(source.name)] += 1
+        count = self.names[fold(source.name)]
+        return f"images/{source.name}" if count == 1 else f"images/{count}/{source.name}"
+
+    def report(self, required: bool = True) -> None:
+        """Say what was not copied. If `required`, a folder with nothing usable is an error."""
+        reasons = [
+            f"{reason} ({len(names):,}, such as {names[0]})"
+            for reason, names in self.skipped.items()
+        ]
+        if reasons and required and not self.copied:
+            raise UserError(
+                f"no usable image in {self.folder}: {', '.join(reasons)}; "
+                "give --images the folder of image files"
+            )
+        for reason in reasons:
+            notice(f"Kept without an image file: {reason}.")
