@@ -1,0 +1,198 @@
+"""The papers' scores: BLEU, METEOR, ROUGE-L, CIDEr-D, and entity precision and recall.
+
+The two papers prepare text in different ways, and their scores cannot be compared:
+
+    news (ConCaps)  case kept, punctuation deleted   "U.S." -> US     "Nasa's" -> Nasas
+    coco (MSSRD)    lower case, PTB tokens           "U.S." -> u.s.   "Nasa's" -> nasa 's
+
+Reported scores come from pycocoevalcap, as in the papers, and are × 100. What both papers call
+CIDEr is CIDEr-D; `CiderD` spells it out, as the reward for SCST. More in docs/scoring.md.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from support import java
+from support.console import UserError
+
+PROTOCOLS = ("news", "coco")
+COCO_WITHOUT_JAVA = "coco (simple Python tokenizer instead of PTB)"
+
+Tokens = Sequence[Hashable]
+Ngram = tuple[Hashable, ...]
+Entity = tuple[str, str]  # text, label
+Texts = list[list[str]]  # the references of each image, or the captions of each system
+Tokenizer = Callable[[list[str]], list[str]]
+
+
+class CiderD:
+    """The SCST reward (MSSRD eq. 2-3): CIDEr-D of one candidate, from 0 to 10.
+
+    N-grams are weighted by their rarity in the training set, which has one reference an image.
+    Keep the end token in every sequence, or a paragraph that breaks off costs nothing.
+    """
+
+    ORDERS = (1, 2, 3, 4)
+    SIGMA = 6.0
+
+    def __init__(self, training_references: Iterable[Tokens]) -> None:
+        self.images = 0
+        self.images_with: Counter[Ngram] = Counter()
+        for reference in training_references:
+            self.images += 1
+            self.images_with.update({gram for n in self.ORDERS for gram in ngrams(reference, n)})
+        if not self.images:
+            raise UserError("CIDEr-D needs training references; give the train split some")
+
+    def __call__(self, candidate: Tokens, reference: Tokens) -> float:
+        # 10 · exp(-(l_c - l_r)² / 2σ²) · mean over n of  min(c, r) · r / (|c| |r|)
+        similarity = 0.0
+        for n in self.ORDERS:
+            c, r = self.weights(candidate, n), self.weights(reference, n)
+            norms = math.hypot(*c.values()) * math.hypot(*r.values())
+            if norms:
+                similarity += (
+                    sum(min(c[gram], r[gram]) * r[gram] for gram in c if gram in r) / norms
+                )
+        penalty = math.exp(-((len(candidate) - len(reference)) ** 2) / (2 * self.SIGMA**2))
+        return 10 * penalty * similarity / len(self.ORDERS)
+
+    def weights(self, tokens: Tokens, n: int) -> dict[Ngram, float]:
+        """TF-IDF: count · log(images / images with the n-gram). Unseen counts as seen once."""
+        return {
+            gram: count * math.log(self.images / self.images_with.get(gram, 1))
+            for gram, count in Counter(ngrams(tokens, n)).items()
+        }
+
+
+def ngrams(tokens: Tokens, n: int) -> Iterable[Ngram]:
+    return zip(*(tokens[start:] for start in range(n)))
+
+
+def entity_scores(
+    generated: list[list[Entity]], references: list[list[Entity]]
+) -> dict[str, float]:
+    """Entity precision and recall, pooled over the images. Text and label must both match."""
+
+    def share_found(mentions: list[list[Entity]], others: list[list[Entity]]) -> float:
+        # Every mention counts, so a right name said twice is right twice.
+        found = [entity in b for a, b in zip(mentions, others, strict=True) for entity in a]
+        return 100 * sum(found) / max(1, len(found))
+
+    return {
+        "ne_precision": share_found(generated, references),
+        "ne_recall": share_found(references, generated),
+    }
+
+
+def score(generated: list[str], references: Texts, protocol: str) -> dict[str, Any]:
+    """Score one caption an image against that image's references."""
+    return score_systems([generated], references, protocol)[0]
+
+
+def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict[str, Any]]:
+    """`score` for several systems on the same images; each Java program starts only once."""
+    _check(systems, references, protocol)
+    notes = []
+    try:
+        tokenizer = news_tokenize if protocol == "news" else java.ptb_tokenize
+        systems, references = _tokenize(systems, references, tokenizer)
+    except java.JavaError as error:
+        systems, references = _tokenize(systems, references, simple_tokenize)
+        protocol = COCO_WITHOUT_JAVA
+        notes.append(f"The scores are not comparable with published COCO scores: {error}.")
+    meteors: list[float | None] = [None] * len(systems)
+    try:
+        meteors = [100 * value for value in java.meteor(systems, references)]
+    except java.JavaError as error:
+        notes.append(f"METEOR is missing: {error}.")
+    if len(references) == 1:
+        notes.append(
+            "CIDEr is 0 for a single image: it weighs words by their rarity among the images "
+            "scored; score several together."
+        )
+
+    results = []
+    for generated, meteor in zip(systems, meteors):
+        pair = _by_image(generated, references)
+        bleus = Bleu(4).compute_score(*pair, verbose=0)[0]
+        results.append(
+            {f"bleu{n}": 100 * float(bleu) for n, bleu in enumerate(bleus, 1)}
+            | {
+                "meteor": meteor,
+                "rouge": 100 * float(Rouge().compute_score(*pair)[0]),
+                "cider": 100 * float(Cider().compute_score(*pair)[0]),
+                "images": len(references),
+                "protocol": protocol,
+                "notes": list(notes),
+            }
+        )
+    return results
+
+
+def quick_cider(generated: list[str], references: Texts, protocol: str) -> float:
+    """CIDEr without Java, for validation: exact under news, and close under coco."""
+    _check([generated], references, protocol)
+    tokenizer = news_tokenize if protocol == "news" else simple_tokenize
+    (generated,), references = _tokenize([generated], references, tokenizer)
+    return 100 * float(Cider().compute_score(*_by_image(generated, references))[0])
+
+
+def news_tokenize(texts: list[str]) -> list[str]:
+    """Delete punctuation. A lone dash leaves two spaces, which ROUGE-L counts, as in the paper."""
+    return [re.sub(r"[^\w\s]", "", java.one_line(text)) for text in texts]
+
+
+def simple_tokenize(texts: list[str]) -> list[str]:
+    """A stand-in for PTB: lower-case words, with endings such as 's and n't split off."""
+    token = re.compile(
+        r"(?:[a-z]\.){2,}|\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+(?:[-/]\w+)*"
+    )
+    return [" ".join(token.findall(text.lower().replace("’", "'"))) for text in texts]
+
+
+def has_words(reference: str) -> bool:
+    """Whether a reference can be scored: punctuation alone leaves nothing to match."""
+    return re.search(r"\w", reference) is not None
+
+
+def _check(systems: Texts, references: Texts, protocol: str) -> None:
+    if protocol not in PROTOCOLS:
+        raise UserError(f"{protocol!r} is not a scoring protocol; choose news or coco")
+    if not systems or not references:
+        raise UserError("there is nothing to score; give at least one caption with a reference")
+    for generated in systems:
+        if len(generated) != len(references):
+            raise UserError(
+                f"{len(generated)} caption(s) for {len(references)} image(s); give one for each"
+            )
+    for number, truths in enumerate(references, 1):
+        if not truths or not all(map(has_words, truths)):
+            raise UserError(f"image {number} has an empty reference; write one, or leave it out")
+
+
+def _tokenize(systems: Texts, references: Texts, tokenizer: Tokenizer) -> tuple[Texts, Texts]:
+    """Pass all the texts through one call of `tokenizer`, and put them back in their lists."""
+    groups = systems + references
+    tokenized = iter(tokenizer(list(chain(*groups))))
+    groups = [[next(tokenized) for _ in group] for group in groups]
+    systems, references = groups[: len(systems)], groups[len(systems) :]
+    for number, truths in enumerate(references, 1):
+        if not all(truths):
+            raise UserError(
+                f"the tokenizer knows no word in a reference of image {number}; leave it out"
+            )
+    return systems, references
+
+
+def _by_image(generated: list[str], references: Texts) -> tuple[dict, dict]:
+    """The two arguments that pycocoevalcap's scorers take."""
+    return dict(enumerate(references)), {i: [caption] for i, caption in enumerate(generated)}
