@@ -3,11 +3,11 @@
 import codecs
 import hashlib
 import json
-import math
 import shutil
+import uuid
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -112,7 +112,7 @@ def _boxes(block: dict[str, Any], key: str) -> tuple[Box, ...] | None:
     def sound(box: Any) -> bool:
         if not isinstance(box, list | tuple) or len(box) != 4:
             return False
-        finite = all(isinstance(x, int | float) and math.isfinite(x) for x in box)
+        finite = all(isinstance(x, int | float) and abs(x) < 1e9 for x in box)
         return finite and box[0] < box[2] and box[1] < box[3]
 
     boxes = block.get(key)
@@ -233,24 +233,35 @@ class CorpusWriter:
 def write_corpus(out: Path, overwrite: bool = False) -> Iterator[CorpusWriter]:
     """Build a corpus beside `out` and move it there at the end: it is whole, or not there."""
     out = out.resolve()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        if not (out / ARTICLES).is_file():
-            raise UserError(f"{out} exists and is not a corpus; choose another --out")
-        if not overwrite:
-            raise UserError(f"{out} holds a corpus; choose another --out, or add --overwrite")
-    staging, old = (out.with_name(f".{out.name}.{suffix}") for suffix in ("partial", "replaced"))
-    shutil.rmtree(staging, ignore_errors=True)  # what a killed build left
+    _check_free(out, overwrite)
+    # Every build has a folder of its own in here, so two of them never mix their files.
+    work = out.with_name(f".{out.name}.partial")
+    shutil.rmtree(work, ignore_errors=True)  # what a killed build left
+    staging = work / uuid.uuid4().hex
+    old = staging.with_suffix(".replaced")
     staging.mkdir(parents=True)
     try:
         with (staging / ARTICLES).open("w", encoding="utf-8", newline="\n") as file:
             writer = CorpusWriter(staging, file)
             yield writer
         if not writer.pictures:
-            raise UserError("found no article with a picture, so nothing was written; check the source")
+            raise UserError("no article has a picture, so nothing was written; check the source")
+        if not (staging / ARTICLES).is_file():
+            raise UserError(f"another build of {out} has started; run one at a time")
+        _check_free(out, overwrite)  # a build can take hours
         if out.exists():
-            shutil.rmtree(old, ignore_errors=True)
             out.rename(old)
         staging.rename(out)
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+        with suppress(OSError):
+            work.rmdir()
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        if not (out / ARTICLES).is_file():
+            raise UserError(f"{out} exists and is not a corpus; choose another --out")
+        if not overwrite:
+            raise UserError(f"{out} holds a corpus; choose another --out, or add --overwrite")

@@ -1,13 +1,23 @@
 """The one image loader: whatever the file holds, an upright 8-bit RGB picture comes out."""
 
+import os
 import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 MAX_BYTES = 200_000_000
 MAX_PIXELS = 150_000_000  # above a 100-megapixel camera's frame
+TURNS = {  # what makes a picture upright, by its EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Kept from before any import of ultralytics, which swaps in a version that installs packages.
 _open = Image.open
@@ -19,25 +29,34 @@ class BadImage(Exception):
 
 def load_image(path: Path) -> Image.Image:
     """Decode the whole file: a truncated JPEG passes every cheaper check."""
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on an overlong name)
         raise BadImage("missing file")
     if path.stat().st_size > MAX_BYTES:
         raise BadImage(f"larger than {MAX_BYTES // 10**6} MB")
-    too_many_pixels = BadImage(f"more than {MAX_PIXELS // 10**6} megapixels")
     try:
         with warnings.catch_warnings(action="ignore"), _open(path) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise too_many_pixels
+                raise Image.DecompressionBombError
             image.load()
-            return to_rgb(ImageOps.exif_transpose(image))
+            return _upright(image)
     except Image.DecompressionBombError as error:
-        raise too_many_pixels from error
+        raise BadImage(f"more than {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
         raise BadImage("not an image") from error
     except PermissionError as error:
         raise BadImage("no permission to read") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise errors of many kinds
         raise BadImage("damaged or cut off") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose writes all the tags anew, and fails on any of an unusual type."""
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    image = to_rgb(image)
+    image.info.clear()  # so that no library turns it again
+    return image if turn is None else image.transpose(turn)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
