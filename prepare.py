@@ -1,6 +1,7 @@
 """Turn a data set into a corpus for train.py. docs/data.md describes the format and the sources."""
 
 import argparse
+import re
 import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -170,10 +171,13 @@ def how_to_add(args: argparse.Namespace) -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
-    protect_inputs(args)
-    with write_corpus(args.out, args.overwrite) as writer:
-        build(writer, args)
+    try:
+        args = make_parser().parse_args(argv)
+        protect_inputs(args)
+        with write_corpus(args.out, args.overwrite) as writer:
+            build(writer, args)
+    except UserError as error:  # a mistyped command is quoted back, and may hold a password
+        raise UserError(re.sub(r"(mongodb[+a-z]*:/+).*@", r"\1...@", str(error))) from None
     summarise(args)
 
 

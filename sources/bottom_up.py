@@ -68,7 +68,7 @@ def read_tsv(path: Path, ids: Collection[str]) -> Iterator[Found]:
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
             cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
-            if cells == [b""]:
+            if cells == [b""] or cells[3:4] == [b"0"]:  # an empty line, or no region
                 continue
             try:
                 name, _, _, count, boxes, features = (cell.decode() for cell in cells)

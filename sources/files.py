@@ -1,16 +1,20 @@
 """The files that a data set comes in: text in any encoding, JSON, and a folder of images."""
 
+# ruff: noqa: PTH112, PTH113
+
 import codecs
 import json
 import os
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cached_property
+from os.path import isdir, isfile  # pathlib's raise on an overlong name or a locked folder
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from support.console import UserError, notice
-from support.corpus import CorpusWriter
+from support.corpus import ARTICLES, CorpusWriter
 from support.images import BadImage, load_image
 
 MAX_TEXT_BYTES = 4_000_000_000
@@ -101,6 +105,18 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def images_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follows links, each folder once. Hidden folders and corpora hold copies, and are skipped."""
+    if folder.resolve() in seen or not os.access(folder, os.R_OK | os.X_OK):
+        return
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            yield path
+        elif path.name[0] != "." and isdir(path) and not isfile(path / ARTICLES):
+            yield from images_below(path, seen)
+
+
 class ImageFolder:
     """Copies a data set's images into the corpus, and counts by reason those it can't."""
 
@@ -128,7 +144,7 @@ class ImageFolder:
 
     def find(self, folder: Path, name: str) -> Path:
         """The file at that path, or else the only one whose path ends in the same way."""
-        if os.path.isfile(folder / name):  # noqa: PTH113 (pathlib raises on an overlong name)
+        if isfile(folder / name):
             return folder / name
         wanted = PurePosixPath(fold(name))
         found = []
@@ -143,12 +159,11 @@ class ImageFolder:
 
     @cached_property
     def index(self) -> dict[str, list[str]]:
-        """The relative path of every file below the folder, by `image_id`."""
+        """The relative path of every image below the folder, by `image_id`."""
         assert self.folder is not None
         index = defaultdict(list)
-        for path in self.folder.rglob("*"):
-            if path.suffix.lower() in IMAGE_SUFFIXES and self.writer.folder not in path.parents:
-                index[image_id(fold(path.name))].append(path.relative_to(self.folder).as_posix())
+        for path in images_below(self.folder, seen=set()):
+            index[image_id(fold(path.name))].append(path.relative_to(self.folder).as_posix())
         return index
 
     def free_name(self, source: Path) -> str:

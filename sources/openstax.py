@@ -48,7 +48,9 @@ REFERENCE = "the figure"  # stands for an empty link, which the published book n
 
 def build(writer: CorpusWriter, folder: Path) -> None:
     """Add every section with a usable figure, from one repository or a folder of several."""
-    modules = sorted([*folder.glob("modules/*/index.cnxml"), *folder.glob("*/modules/*/index.cnxml")])
+    modules = sorted(
+        [*folder.glob("modules/*/index.cnxml"), *folder.glob("*/modules/*/index.cnxml")]
+    )
     if not modules:
         raise UserError(
             f"{folder} has no modules/*/index.cnxml; give a folder of OpenStax repositories, "
@@ -179,8 +181,10 @@ def fetch(folder: Path, remote: str = REMOTE, commits: dict[str, str] = COMMITS)
                 env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
             )
             if done.returncode:
+                shutil.rmtree(partial, ignore_errors=True)
+                cause = done.stderr.strip().partition("\n")[0]
                 raise UserError(
-                    f"git could not get {remote}/{name} ({done.stderr.strip()}); check the "
+                    f"git could not get {remote}/{name} ({cause}); check the "
                     "connection and rerun, or give a folder that holds the books"
                 )
         folder.mkdir(exist_ok=True)
