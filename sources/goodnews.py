@@ -65,7 +65,8 @@ def read_article(record: Any, where: str) -> tuple[str, list[str], dict[str, str
             title = headline.get("main") if isinstance(headline, dict) else headline
             lines = [" ".join(line.split()) for line in text(body, '"article"').splitlines()]
             captions = {i: clean(text(images[i], "a caption")) for i in sorted(images, key=int)}
-            return text(title, "the headline"), [line for line in lines if line], captions
+            title = " ".join(text(title, "the headline").split())
+            return title, [line for line in lines if line], captions
     raise UserError(
         f'{where}: needs "article", and "images" with the captions by number; '
         f"give the raw {ARTICLE_FILES[0]}"

@@ -136,6 +136,8 @@ def read_rows(table: Path, named: Mapping[str, str], encoding: str | None) -> li
         notice(f"Columns not used: {', '.join(unused)}.")
     rows = {where: make_row(where, cells, columns) for where, cells in records}
     if bare := [where for where, row in rows.items() if not row.has_picture]:
+        if len(bare) == len(rows):
+            raise UserError(f"no row of {table} has both an image and its text; fill in both")
         notice(f"{len(bare):,} row(s) lack an image or its text, and give no picture: {bare[0]}.")
     for field in [field for field in ("split", "article") if field in columns]:
         if blank := [w for w, row in rows.items() if row.has_picture and not getattr(row, field)]:

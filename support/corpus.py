@@ -191,7 +191,7 @@ class Corpus:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg}, column {error.colno})"
+        return f"not valid JSON ({error.msg}, column {error.colno}), or not one whole article"
     if isinstance(error, UnicodeDecodeError):
         return "not UTF-8 text"
     return "nested too deeply" if isinstance(error, RecursionError) else str(error)

@@ -5,7 +5,7 @@ from support.corpus import Article, Picture, split_by_hash
 
 ARTICLES = {
     "a": {
-        "headline": {"main": "Harbour opens"},
+        "headline": {"main": "Harbour\xa0opens "},
         "article": "Boats came.\n\n Gulls  followed.",
         "images": {"10": "A pier.", "2": " <i>Oda</i> &amp; Vale,<br>left. [Page 3]", "3": "[x]"},
     },

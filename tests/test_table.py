@@ -86,6 +86,7 @@ def test_every_way_of_saving_gives_the_same_corpus(tmp_path, table, way):
         (as_csv(ROWS[:1]), "has no rows"),
         (as_csv(ROWS[1:]), "add a header row"),
         (CLEAN.replace("description", "words"), "--description-column"),
+        ("image,caption\n2.png,\n", "has both an image and its text"),
         (CLEAN.replace("split", "Image"), "two columns named"),
         (CLEAN.replace("Two gulls", "Two, gulls"), "line 3: more cells than the 3 headers"),
         (CLEAN.replace("Two gulls", '"Two gulls'), "line 3: unexpected end"),
