@@ -1,0 +1,174 @@
+"""Where in a page the article is: its headline and body, without the site's furniture."""
+
+import re
+from collections import Counter
+
+from lxml.html import HtmlElement
+
+HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+NO_TEXT = ("script", "style", "template", "svg", "iframe", "select", "textarea", "video", "audio")
+NAME_ATTRIBUTES = ("class", "itemprop", "role", "rel", "data-component", "data-testid")
+# Classes such as "has-sidebar" or "tag-advertising" do not say what their element is.
+QUALIFIER = re.compile(r"(?<!\S)(has|no|with|without|is|tag|category)[-_]\S*|--\S*")
+# Generated names such as "i-47ad21" or "kAdXqz" would spell "ad" by chance.
+GENERATED = re.compile(r"\b([a-zA-Z]*\d+[a-zA-Z]\w*|[a-f]+\d{2,}|[a-zA-Z]{1,3}Ad[a-zA-Z]{1,3}\b)")
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+COMMENTS = {"comment", "comments", "disqus", "replies"}
+FURNITURE = COMMENTS | {
+    *("ad", "ads", "adv", "advert", "adverts", "advertisement", "advertising", "adslot", "dfp"),
+    *("sponsor", "sponsored", "promo", "promotion", "affiliate", "outbrain", "taboola"),
+    *("related", "teaser", "teasers", "recommended", "recommendations", "trending", "popular"),
+    *("nav", "navbar", "navigation", "menu", "breadcrumb", "breadcrumbs", "pagination", "toc"),
+    *("sidebar", "footer", "contentinfo", "newsletter", "subscribe", "signup", "cookie", "consent"),
+    *("logo", "avatar", "bio", "editsection", "navbox"),
+}
+FURNITURE_PHRASE = re.compile(
+    r"\b(most (read|watched|viewed)|more (stories|from)|read (more|next))"
+)
+# Their text is not the article's, but a picture with a caption is.
+MARGINS = {
+    *("share", "sharing", "social", "byline", "author", "timestamp", "dateline", "tags", "toolbar"),
+    *("banner", "masthead", "modal", "dialog", "lightbox", "icon", "emoji", "disclaimer"),
+}
+MARGIN_TAGS = ("aside", "button", "label", "address", "dialog")
+HIDDEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
+UNSEEN = re.compile(r"visually ?hidden|sr only|screen reader")
+PICTURE_LINK = re.compile(r"^(#|javascript:|$)|\.(jpe?g|png|gif|webp|avif|tiff?|bmp)\b", re.I)
+MARGIN = "data-margin"  # the attribute by which `find_article` marks them
+
+
+def names(element: HtmlElement) -> list[str]:
+    """The words that an element is named with: class="imageCaption wide" has three."""
+    text = " ".join(element.get(attribute, "") for attribute in NAME_ATTRIBUTES)
+    if element.tag not in (*HEADINGS, "section") or element.get("id") in COMMENTS:
+        text += " " + element.get("id", "")  # a section's id is made from its heading
+    text = GENERATED.sub("", QUALIFIER.sub("", text[:1000]))
+    return [word.lower() for word in WORD.findall(text)]
+
+
+def squeeze(text: str) -> str:
+    """Single spaces, and no control or zero-width characters."""
+    return " ".join(re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text).split())
+
+
+def text_of(element: HtmlElement) -> str:
+    parts = element.xpath(".//text() | .//br | .//p | .//div")
+    return squeeze("".join(part if isinstance(part, str) else " " for part in parts))
+
+
+def erase(element: HtmlElement) -> None:
+    element.clear(keep_tail=True)
+
+
+def leads_away(link: HtmlElement) -> bool:
+    """To another page, and not to a larger copy of a picture."""
+    return not PICTURE_LINK.search(link.get("href", "").strip())
+
+
+def meta(root: HtmlElement, name: str) -> str:
+    values = root.xpath("//meta[@property=$name or @name=$name]/@content", name=name)
+    return squeeze(values[0]) if values else ""
+
+
+def page_title(root: HtmlElement) -> str:
+    """The title in the page's head, without the site's name."""
+    title = meta(root, "og:title") or squeeze(root.xpath("string(//title[not(ancestor::svg)])"))
+    return title.rpartition("|")[0].strip() or title
+
+
+def find_article(root: HtmlElement) -> tuple[str, HtmlElement]:
+    """The title and the element that holds the article. Erases from the tree what is neither."""
+    title = page_title(root)
+    for element in list(root.iter("title", *NO_TEXT)):
+        erase(element)
+    headline = find_headline(root, title)
+    landmarks = root.xpath("//main | //*[@role='main' or @itemprop='articleBody']")
+    if headline is not None:
+        title = text_of(headline)
+        landmarks.append(headline)
+    spared = {root, *landmarks, *(parent for mark in landmarks for parent in mark.iterancestors())}
+    remove_furniture(root, spared)
+
+    prose = prose_lengths(root)
+    body = root
+    for path in ("//main | //*[@role='main']", "//*[@itemprop='articleBody']", "//article"):
+        best = max(root.xpath(path), key=lambda element: prose[element], default=None)
+        if best is not None and (
+            prose[best] > prose[body] / 2
+            or (headline in best.iter("h1") and best.find(".//img") is not None)
+        ):
+            body = best
+    if headline is not None:  # the lead picture often stands between the headline and the body
+        around = set(headline.iterancestors())
+        body = next((e for e in (body, *body.iterancestors()) if e in around), body)
+        erase(headline)
+    return title, body
+
+
+def find_headline(root: HtmlElement, title: str) -> HtmlElement | None:
+    """Many sites put their own name in an h1 too."""
+
+    def merit(heading: HtmlElement) -> tuple[bool, bool, bool]:
+        inside = bool(heading.xpath("ancestor::article | ancestor::main"))
+        named = title.casefold().startswith(text_of(heading).casefold())
+        return heading.get("itemprop") == "headline" and heading.tag == "h1", inside, named
+
+    def is_site_name(heading: HtmlElement) -> bool:
+        home = heading.xpath(".//a[@href='/' or @rel='home'] | ancestor::a | ancestor::nav")
+        return bool(home) or not {"site", "logo"}.isdisjoint(names(heading))
+
+    headings = [h for h in root.iter("h1") if text_of(h) and not is_site_name(h)]
+    best = max(headings, key=merit, default=None)
+    if best is not None and not any(merit(best)) and root.xpath("//article") and title:
+        return best if best.getparent().tag != "header" else None
+    return best
+
+
+def remove_furniture(root: HtmlElement, spared: set[HtmlElement]) -> None:
+    """Names can mislead, so what holds most of the text stays; only comments may outweigh it."""
+    named = {e: names(e) for e in root.iter() if e not in spared and e.tag != "body"}
+    for element, words in named.items():
+        if COMMENTS.intersection(words):
+            erase(element)
+    prose = prose_lengths(root)
+    for element, words in named.items():
+        if prose[element] > prose[root] / 2 and element.tag not in ("nav", "aside", "footer"):
+            continue
+        if is_furniture(element, words):
+            erase(element)
+        elif is_margin(element, words):
+            element.set(MARGIN, "")
+
+
+def is_furniture(element: HtmlElement, words: list[str]) -> bool:
+    phrase = " ".join(words)
+    if element.tag == "aside" or "complementary" in words:
+        inside = element.xpath("ancestor::article | ancestor::*[@itemprop='articleBody']")
+        if not inside or any(map(leads_away, element.xpath(".//a[not(ancestor::figcaption)]"))):
+            return True
+    if element.tag == "footer" or "footer" in words:
+        return not element.xpath("ancestor::figure")
+    if element.tag in ("nav", "form") or UNSEEN.search(phrase) or FURNITURE_PHRASE.search(phrase):
+        return element.tag != "figcaption"
+    return not FURNITURE.isdisjoint(words)
+
+
+def is_margin(element: HtmlElement, words: list[str]) -> bool:
+    if element.tag == "header" or element.get("id") == "header":
+        return not element.xpath("ancestor::article | ancestor::main")
+    if element.tag == "img":
+        return not {"icon", "emoji", "author"}.isdisjoint(words)
+    hidden = "hidden" in element.attrib or HIDDEN_STYLE.search(element.get("style", ""))
+    return element.tag in MARGIN_TAGS or bool(hidden) or not MARGINS.isdisjoint(words)
+
+
+def prose_lengths(root: HtmlElement) -> Counter[HtmlElement]:
+    """For each element, how much running text it holds outside links."""
+    lengths: Counter[HtmlElement] = Counter()
+    for element in reversed(list(root.iter())):
+        if element.tag != "a":
+            runs = (len((run or "").strip()) for run in (element.text, *(c.tail for c in element)))
+            own = sum(length for length in runs if length >= 20)
+            lengths[element] = own + sum(lengths[child] for child in element)
+    return lengths

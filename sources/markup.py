@@ -1,0 +1,137 @@
+"""An HTML or Markdown file as a tree of elements, whatever its encoding."""
+
+import codecs
+import html
+import re
+from pathlib import Path
+
+from lxml import etree
+from lxml.html import HtmlElement, HTMLParser
+
+from sources.files import BYTE_ORDER_MARKS, PACKED
+from support.console import UserError
+
+HTML_SUFFIXES = {".html", ".htm", ".xhtml", ".shtml"}
+MARKDOWN_SUFFIXES = {".md", ".markdown"}
+MAX_BYTES = 50_000_000  # room for pictures that are embedded in the page
+MAX_MARKDOWN_BYTES = 5_000_000  # its parser is far slower
+MAX_ELEMENTS = 200_000
+MAX_DEPTH = 1000  # browsers stop nesting at 512
+MAX_MARKDOWN_DEPTH = 100
+
+DECLARATION = re.compile(
+    rb"""<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""", re.I
+)
+WIDER_ENCODINGS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+STRAY_BYTES = {0xDC00 + b: bytes([b]).decode("cp1252", "ignore") for b in range(128, 256)}
+FRONT_MATTER = re.compile(
+    r"\s*(?:---|\+\+\+) *\n([\w-]+ *[:=].*?)\n(?:---|\+\+\+|\.\.\.) *\n", re.S
+)
+PATH_WITH_SPACES = re.compile(r"""(!\[[^\[\]\n]*\]\()([^()<>"\n]{1,500}\.\w{3,4})(?= "|\))""")
+NO_CAPTION = re.compile(r"(alt( text)?|image|img|photo|picture|figure)[\s\d_-]*|.*\.\w{3,4}", re.I)
+
+
+class BadPage(UserError):
+    """`reason` has no path in it, so that skipped pages can be counted by reason."""
+
+    def __init__(self, path: Path, reason: str, cure: str) -> None:
+        super().__init__(f"{path}: {reason}; {cure}")
+        self.reason = reason
+
+
+def read_tree(path: Path) -> HtmlElement:
+    markdown = path.suffix.lower() in MARKDOWN_SUFFIXES
+    limit = MAX_MARKDOWN_BYTES if markdown else MAX_BYTES
+    if not path.is_file():
+        raise BadPage(path, "not a file", "check the path")
+    if path.stat().st_size > limit:
+        raise BadPage(path, f"larger than {limit // 10**6} MB", "save the article alone")
+    try:
+        data = path.read_bytes()
+    except PermissionError as error:
+        raise BadPage(path, "no permission to read", "change its permissions") from error
+    text = re.sub(r"\r\n?", "\n", decode(data).lstrip("\ufeff"))
+    if data.startswith((*PACKED, b"%PDF")) or "\0" in text[:1000]:
+        raise BadPage(path, "not a text file", "unpack it, or save it as HTML or Markdown")
+    root = parse_html(render_markdown(text, path) if markdown else text, path)
+    if markdown:
+        mark_figures(root)
+    return root
+
+
+def decode(data: bytes) -> str:
+    """Trust a byte-order mark, then bytes that are plainly UTF-8, then the page's declaration."""
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if data[:4].count(0) == 2:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    valid = data.decode(errors="ignore")
+    strays = len(data) - len(valid.encode())
+    sequences = len(valid) - len(valid.encode("ascii", "ignore"))
+    encoding = declared_encoding(data)
+    if not strays and (sequences or not encoding):
+        return valid
+    if not encoding and sequences > strays:  # UTF-8, with Windows text pasted in
+        return data.decode(errors="surrogateescape").translate(STRAY_BYTES)
+    return data.decode(encoding or "cp1252", "replace")
+
+
+def declared_encoding(data: bytes) -> str:
+    """Empty for Unicode and Western encodings, which pages confuse and the bytes tell apart."""
+    match = DECLARATION.search(data, 0, 100_000)
+    try:
+        name = codecs.lookup(match[1].decode() if match else "ascii").name
+        b"<".decode(name, "replace")  # some codecs are not for text
+    except (LookupError, UnicodeError):
+        return ""
+    if name.startswith("utf") or name in ("ascii", "iso8859-1", "cp1252"):
+        return ""
+    return WIDER_ENCODINGS.get(name, name)
+
+
+def parse_html(text: str, path: Path) -> HtmlElement:
+    if text.count("<") - text.count("</") > MAX_ELEMENTS:
+        raise BadPage(path, f"more than {MAX_ELEMENTS:,} elements", "save the article alone")
+    text = re.sub(r"</(body|html)\s*>", "", text, flags=re.I)  # browsers read on after these
+    parser = HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)
+    root = etree.fromstring(text.encode(errors="replace"), parser) if text.strip() else None
+    if root is None:
+        raise BadPage(path, "empty", "check that it is the right file")
+    depth = 0
+    for event, _ in etree.iterwalk(root, events=("start", "end")):
+        depth += 1 if event == "start" else -1
+        if depth > MAX_DEPTH:
+            raise BadPage(path, f"nested more than {MAX_DEPTH:,} deep", "close its open tags")
+    return root
+
+
+def render_markdown(text: str, path: Path) -> str:
+    from markdown_it import MarkdownIt
+
+    heading = ""
+    if front := FRONT_MATTER.match(text):
+        text = text[front.end() :]
+        if title := re.search(r"^title *[:=] *(.+)", front[1], re.M):
+            unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", title[1].strip())
+            heading = f'<h1 itemprop="headline">{html.escape(unquoted)}</h1>'
+    # CommonMark wants <> around a path with spaces; few writers know.
+    text = PATH_WITH_SPACES.sub(r"\1<\2>", text)
+    text = re.sub(r"(?<=\))\{[^{}\n]{0,200}\}", "", text)  # attributes: ![](a.png){width=50%}
+    parser = MarkdownIt("commonmark", {"maxNesting": MAX_MARKDOWN_DEPTH}).enable("table")
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # admit file: addresses
+    tokens = parser.parse(text)
+    if any(token.level >= MAX_MARKDOWN_DEPTH - 1 for token in tokens):
+        raise BadPage(path, f"nested more than {MAX_MARKDOWN_DEPTH} deep", "flatten its lists")
+    return f"<article>{heading}{parser.renderer.render(tokens, parser.options, {})}</article>"
+
+
+def mark_figures(root: HtmlElement) -> None:
+    """Markdown has no caption: writers use an image's title or its alternative text."""
+    for image in root.iter("img"):
+        label = " ".join((image.get("title") or image.get("alt") or "").split())
+        if label.isprintable() and not NO_CAPTION.fullmatch(label):
+            image.set("data-label", label)
+        if "//" not in image.get("src", ""):  # a local picture is no teaser, wherever it links
+            for link in image.iterancestors("a"):
+                link.attrib.pop("href", None)

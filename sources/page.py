@@ -1,0 +1,77 @@
+"""The user's own articles: HTML or Markdown files with pictures (docs/pages.md)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sources import collect, dailymail
+from sources.addresses import base_address, locate, unpack
+from sources.blocks import read_blocks
+from sources.collect import Tally, is_embedded, with_pictures
+from sources.layout import find_article
+from sources.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, read_tree
+from support.console import UserError
+from support.corpus import Article, CorpusWriter, Picture, split_by_hash
+from support.download import download, file_name
+
+SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES
+
+
+def read_page(path: Path) -> Article:
+    """The title, paragraphs and pictures. A local picture has an absolute `path`, others a `url`."""
+    article = parse_page(path)
+    return with_pictures(
+        article, lambda p: unpack(p, Path(scratch().name)) if is_embedded(p) else p
+    )
+
+
+@cache
+def scratch() -> TemporaryDirectory[str]:
+    """Holds the pictures that were embedded in pages, until the program ends."""
+    return TemporaryDirectory(prefix="concaps-")
+
+
+def parse_page(path: Path) -> Article:
+    root = read_tree(path)
+    base = base_address(root)
+    title, body = dailymail.find_article(root) or find_article(root)
+    article = Article(path.stem, split_by_hash(path.stem), title, read_blocks(body))
+    return with_pictures(article, lambda picture: locate(picture, path, base))
+
+
+def fetch_pictures(article: Article, folder: Path) -> Article:
+    """Download the remote pictures to `folder`. Those with dead links stay without a `path`."""
+    failures = download((p.url for p in article.pictures if p.url and not p.path), folder)
+    dead = Tally()
+    for url, reason in failures.items():
+        dead.add(reason, url)
+    dead.report("Not downloaded")
+
+    def fetched(picture: Picture) -> Picture:
+        if picture.path or not picture.url or picture.url in failures:
+            return picture
+        return replace(picture, path=str(folder.resolve() / file_name(picture.url)))
+
+    return with_pictures(article, fetched)
+
+
+def build(writer: CorpusWriter, folder: Path, images: bool = True) -> None:
+    """Each page below `folder` that has a picture becomes an article."""
+    pages, skipped = collect.find_pages(folder, SUFFIXES), Tally()
+
+    def illustrated() -> Iterator[Article]:
+        for name, article in collect.read_pages(pages, parse_page, skipped):
+            if article.pictures:
+                yield replace(article, id=name, split=split_by_hash(name))
+            else:
+                skipped.add("no picture", pages[name].name)
+
+    collect.add_articles(writer, illustrated(), folder, images)
+    if not writer.pictures:
+        raise UserError(
+            f"no usable page in {folder}: {', '.join(skipped.lines())}; "
+            "give a folder of articles with pictures"
+        )
+    skipped.report("Pages left out")
