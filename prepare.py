@@ -6,7 +6,7 @@ import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, notice, run_command
+from support.console import Parser, UserError, at_least, command, notice, run_command
 from support.corpus import SPLITS, Corpus, CorpusWriter, write_corpus
 
 TABLE_FIELDS = {
@@ -28,11 +28,11 @@ def make_parser() -> Parser:
     commands = parser.add_subparsers(dest="kind", required=True)
 
     def add(name: str, summary: str) -> Parser:
-        command = commands.add_parser(name, help=summary, description=summary)
+        each = commands.add_parser(name, help=summary, description=summary)
         out = Path("corpora", name)
-        command.add_argument("--out", type=Path, default=out, metavar="DIR", help=f"default: {out}")
-        command.add_argument("--overwrite", action="store_true", help="replace a corpus at --out")
-        return command
+        each.add_argument("--out", type=Path, default=out, metavar="DIR", help=f"default: {out}")
+        each.add_argument("--overwrite", action="store_true", help="replace a corpus at --out")
+        return each
 
     toy = add("toy", "invented news, drawn and written from a seed")
     toy.add_argument("--articles", type=at_least(1), metavar="N", help="how many to invent")
@@ -62,10 +62,10 @@ def make_parser() -> Parser:
     pages.add_argument("source", type=Path, help="the folder of articles")
     pages.add_argument("--no-images", action="store_true", help="write the records only")
 
-    for command in (goodnews, nytimes, stanford, table):
-        command.add_argument("--images", type=Path, metavar="DIR", help="the folder of image files")
-    for command in (stanford, table):
-        command.add_argument(
+    for each in (goodnews, nytimes, stanford, table):
+        each.add_argument("--images", type=Path, metavar="DIR", help="the folder of image files")
+    for each in (stanford, table):
+        each.add_argument(
             "--features",
             type=Path,
             nargs="+",
@@ -158,9 +158,9 @@ def summarise(args: argparse.Namespace) -> None:
     data = f"--data {shlex.quote(str(args.out))}"
     if captions:
         preset = f" --preset {CONCAPS_PRESETS[args.kind]}" if args.kind in CONCAPS_PRESETS else ""
-        print(f"Next: python train.py --model concaps {data}{preset}")
+        print(f"Next: {command('train')} --model concaps {data}{preset}")
     if descriptions:
-        print(f"Next: python train.py --model mssrd {data}")
+        print(f"Next: {command('train')} --model mssrd {data}")
 
 
 def how_to_add(args: argparse.Namespace) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from tqdm import tqdm
@@ -30,14 +31,26 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return parse
 
 
+def command(name: str) -> str:
+    """How the user starts one of our commands: from the checkout, or once installed."""
+    in_checkout = (Path(__file__).resolve().parents[1] / "requirements.txt").exists()
+    return f"python {name}.py" if in_checkout else f"concaps {name.replace('_', '-')}"
+
+
 def notice(message: str) -> None:
     """Write to standard error, clear of any progress bar."""
     tqdm.write(message, file=sys.stderr)
 
 
+def printable(text: str) -> str:
+    """Someone else's text on one line, with no character that a terminal would obey."""
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
 def progress(*args: object, **kwargs: object) -> tqdm:
     """A progress bar on standard error. Into a log file it writes twice a minute."""
-    return tqdm(*args, mininterval=0.2 if sys.stderr.isatty() else 30, dynamic_ncols=True, **kwargs)
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(*args, mininterval=interval, maxinterval=60, dynamic_ncols=True, **kwargs)
 
 
 def run_command(main: Callable[[], None]) -> None:

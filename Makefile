@@ -1,0 +1,22 @@
+PYTHON ?= python3
+PY := .venv/bin/python
+
+.PHONY: setup demo test
+
+setup: .venv/ready
+
+.venv/ready: requirements.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(PY) -m pip install --quiet -r requirements.txt
+	@$(PY) -c 'import en_core_web_sm' 2>/dev/null \
+		|| $(PY) -m spacy download en_core_web_sm 2>/dev/null \
+		|| echo "spaCy's en_core_web_sm could not be downloaded; dslim/bert-base-NER will tag entities."
+	@touch $@
+
+demo: setup
+	$(PY) train.py --model concaps --lambdas 1,0.01,0.01,0.1
+	$(PY) evaluate.py
+
+test: setup
+	$(PY) -m pytest -q

@@ -1,0 +1,154 @@
+"""What ConCaps learns from: the text around an image, fake captions and window batches.
+
+ConCaps eq. 1 makes an example of an image, its article and its caption. `support/corpus.py` reads
+them from disk. Here, all chance comes from a `Random` that the seed and the step decide.
+
+Shapes: B images, T tokens.
+
+Departures from the paper:
+- "512 words" of context are 512 byte pairs, which is all that RoBERTa can read.
+- A fake's entities come from the training captions. A caption with no entity gets no fake.
+- A window that does not fit in a batch is cut, and its rest opens the next batch.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count, islice
+from random import Random
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from support.corpus import Article
+from support.entities import Span
+from support.sentences import sentences
+from support.vocabulary import Tokens
+
+FAKED_TYPES = ("PERSON", "ORG", "GPE", "DATE")
+
+Encode = Callable[[str], list[int]]
+
+
+class Group(NamedTuple):
+    """Pictures of one article, in reading order: all its usable ones, or a window of them."""
+
+    article: int  # its number in the corpus
+    positions: tuple[int, ...]  # in `Article.blocks`
+
+
+class Batch(NamedTuple):
+    captions: Tensor  # (B, 2, T): each image's true caption, then its fake
+    has_fake: Tensor  # (B,)
+    window: Tensor  # (B,) equal for the images of one window
+    article: Tensor  # (B,) equal for the images of one article
+
+
+def centred_text(article: Article, position: int, encode: Encode, limit: int) -> list[int]:
+    """ConCaps eq. 1 and §4: the title, then the tokens on both sides of the picture's place."""
+    title = encode(article.title)[: limit // 2]
+    room = limit - len(title)
+    before = (t for p in paragraphs(article, position, -1) for t in reversed(encode("\n" + p)))
+    after = (t for p in paragraphs(article, position, +1) for t in encode("\n" + p))
+    left, right = list(islice(before, room)), list(islice(after, room))
+    left = left[: max(room // 2, room - len(right))]  # a short side gives its share to the other
+    return title + left[::-1] + right[: room - len(left)]
+
+
+def nearest_text(article: Article, position: int, encode: Encode, limit: int) -> list[int]:
+    """Beyond the paper: the paragraph before the picture, the title, then the others outwards.
+
+    BART tends to copy the start of its input, so that is where the likeliest source belongs.
+    """
+    before, after = (list(paragraphs(article, position, way)) for way in (-1, +1))
+    turns = chain.from_iterable(after[i : i + 1] + before[i + 1 : i + 2] for i in range(limit))
+    parts = filter(None, chain(before[:1], [article.title], turns))
+    tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
+    return list(islice(tokens, limit))
+
+
+def paragraphs(article: Article, position: int, way: int) -> Iterator[str]:
+    """The paragraphs on one side of a picture, nearest first; none that repeats a caption."""
+    captions = {picture.caption for picture in article.pictures}
+    return (b for b in article.blocks[position::way] if isinstance(b, str) and b not in captions)
+
+
+def shortened(caption: str, encode: Encode, limit: int) -> str:
+    """As many whole sentences as fit, so that the model learns to end at a full stop."""
+    parts = sentences(caption)
+    while len(parts) > 1 and len(encode(" ".join(parts))) > limit:
+        parts.pop()
+    return " ".join(parts)
+
+
+def entity_pool(captions: Iterable[tuple[str, list[Span]]]) -> dict[str, list[str]]:
+    """The distinct entities of each type that fakes replace. Give it training captions only."""
+    pool = defaultdict(set)
+    for caption, entities in captions:
+        for start, end, label in entities:
+            if label in FAKED_TYPES:
+                pool[label].add(caption[start:end])
+    return {label: sorted(names) for label, names in pool.items()}
+
+
+def fake_caption(
+    caption: str, entities: list[Span], pool: dict[str, list[str]], rng: Random
+) -> str:
+    """ConCaps §3.2: put another entity of the same type in the place of each one."""
+    for start, end, label in sorted(entities, reverse=True):  # from the end, so that offsets hold
+        names = pool.get(label, [])
+        others = [n for n in rng.sample(names, min(2, len(names))) if n != caption[start:end]]
+        if others:  # of two distinct names, at least one differs from the true one
+            caption = caption[:start] + others[0] + caption[end:]
+    return caption
+
+
+def windows(group: Group, size: int, first: int = 0) -> list[Group]:
+    """Cut an article's pictures into runs of `size` neighbours, after a first run of `first`."""
+    starts = range(first - size, len(group.positions), size)
+    runs = (group.positions[max(0, start) : start + size] for start in starts)
+    return [Group(group.article, run) for run in runs if run]
+
+
+def window_batches(
+    articles: Sequence[Group], window: int, size: int, seed: int
+) -> Iterator[list[Group]]:
+    """ConCaps §3.5: batches of `size` images, made of random windows of at most W neighbours.
+
+    Each pass over the data uses every image once. It never ends: step n takes the n-th batch.
+    """
+    batch, room = [], size
+    for epoch in count():
+        rng = Random(f"windows {seed} {epoch}")
+        runs = []
+        for group in articles:  # the cuts move from pass to pass, so that all neighbours meet
+            first = rng.randrange(window) if len(group.positions) > window else 0
+            runs += windows(group, window, first)
+        rng.shuffle(runs)
+        for article, positions in runs:
+            while positions:
+                taken, positions = positions[:room], positions[room:]
+                batch.append(Group(article, taken))
+                room -= len(taken)
+                if not room:
+                    yield batch
+                    batch, room = [], size
+
+
+def make_batch(
+    groups: list[Group], true: list[list[int]], fake: list[list[int]], tokens: Tokens
+) -> Batch:
+    """Tensors for the windows' captions. A fake that equals its true caption is no fake."""
+    rows = [[*tokens.prompt, *caption, tokens.end] for pair in zip(true, fake) for caption in pair]
+    sizes = torch.tensor([len(group.positions) for group in groups])
+    return Batch(
+        captions=pad_rows(rows, tokens.pad).unflatten(0, (-1, 2)),
+        has_fake=torch.tensor([a != b for a, b in zip(true, fake)]),
+        window=torch.arange(len(groups)).repeat_interleave(sizes),
+        article=torch.tensor([group.article for group in groups]).repeat_interleave(sizes),
+    )
+
+
+def pad_rows(rows: Iterable[Sequence[int]], pad: int) -> Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=pad)

@@ -1,0 +1,195 @@
+"""The four encoders of ConCaps §3.1: text, image, faces and objects.
+
+All four are frozen, and are plain objects rather than modules: no checkpoint holds them, and no
+`.train()` reaches them. What is learned on top of them is `ContextEncoder`, at the end.
+
+Shapes: B images, U distinct texts, S items in a context, D its feature width, K boxes.
+
+Departures from the paper:
+- RoBERTa-large is 1024 wide, not 2048, and the mix covers its embeddings too: 25 states.
+- The whole picture is scaled to a square, so that every patch has a place in it.
+- An image may have no face or no object, so those contexts begin with a learned "nothing".
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL.Image import Image, Resampling
+from torch import Tensor, nn
+
+from support import pretrained
+from support.presets import Config
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CROPS_AT_ONCE = 64
+
+
+class TextEncoder:
+    """§3.1, encoder 1: the hidden states of RoBERTa, or of BART's encoder."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.model = pretrained.load_text_encoder(config.text_model).to(device)
+        self.all_layers = config.mix_layers
+
+    @torch.no_grad()
+    def __call__(self, tokens: Tensor, mask: Tensor) -> list[Tensor]:
+        """(U, S) tokens -> a list of (U, S, D) states."""
+        device = self.model.device
+        output = self.model(
+            tokens.to(device), mask.to(device), output_hidden_states=self.all_layers
+        )
+        return list(output.hidden_states) if self.all_layers else [output.last_hidden_state]
+
+
+class PictureEncoder:
+    """§3.1, encoders 2-4. Each network is loaded when it is first needed.
+
+    Boxes are (K, 4) tensors of left, top, right and bottom, in pixels.
+    """
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config, self.device = config, device
+
+    @torch.no_grad()
+    def grid(self, images: list[Image]) -> list[Tensor]:
+        """Encoder 2: the ResNet's last block before pooling; 7 x 7 patches at 224 pixels."""
+        size = self.config.image_size
+        maps = self.resnet(self.pixels(images, size, size))  # (B, D, 7, 7)
+        return list(maps.flatten(2).transpose(1, 2))  # B x (49, D)
+
+    @torch.no_grad()
+    def find_faces(self, image: Image) -> Tensor:
+        """Encoder 3, first half: MTCNN's boxes, largest first."""
+        if min(image.size) < 20:  # below its smallest face, MTCNN fails
+            return torch.zeros(0, 4)
+        smaller = image.copy()
+        smaller.thumbnail((1600, 1600))  # bounds the memory that a huge photograph takes
+        boxes = self.mtcnn.detect(smaller)[0] if min(smaller.size) >= 20 else None
+        if boxes is None:
+            return torch.zeros(0, 4)
+        boxes = torch.from_numpy(boxes.astype(np.float32))[: self.config.max_faces]
+        return boxes * (image.width / smaller.width)
+
+    @torch.no_grad()
+    def faces(self, crops: list[Image]) -> Tensor:
+        """Encoder 3, second half: FaceNet's embedding of each crop, or the ResNet's."""
+        if self.config.face_model == "resnet":
+            return self.objects(crops)
+        return self.facenet(self.pixels(crops, 160, 160, mean=127.5 / 255, std=128 / 255))
+
+    @torch.no_grad()
+    def find_objects(self, image: Image) -> Tensor:
+        """Encoder 4, first half: the boxes of YOLO or DETR, surest first."""
+        size, confidence = self.config.detector_size, self.config.confidence
+        if self.config.detector.endswith(".pt"):
+            options = {"imgsz": size, "conf": confidence, "iou": 0.6, "device": self.device}
+            boxes = self.yolo.predict(image, verbose=False, **options)[0].boxes.xyxy
+            return boxes[: self.config.max_objects].cpu()
+        width, height = (max(32, round(side * size / max(image.size))) for side in image.size)
+        output = self.detr(self.pixels([image], width, height))
+        scores = output.logits[0].softmax(-1)[:, :-1].amax(-1)  # the last class is "no object"
+        order = scores.argsort(descending=True)[: self.config.max_objects]
+        centres, sides = output.pred_boxes[0, order[scores[order] >= confidence]].cpu().split(2, -1)
+        corners = torch.cat([centres - sides / 2, centres + sides / 2], -1)  # (K, 4) in 0..1
+        return corners * torch.tensor(image.size * 2)
+
+    @torch.no_grad()
+    def objects(self, crops: list[Image]) -> Tensor:
+        """Encoder 4, second half: the ResNet's pooled features of each crop, (K, D)."""
+        size = self.config.crop_size
+        parts = [crops[i : i + CROPS_AT_ONCE] for i in range(0, len(crops), CROPS_AT_ONCE)]
+        return torch.cat([self.resnet(self.pixels(p, size, size)).mean((2, 3)) for p in parts])
+
+    def pixels(
+        self,
+        images: list[Image],
+        width: int,
+        height: int,
+        mean: Any = IMAGENET_MEAN,
+        std: Any = IMAGENET_STD,
+    ) -> Tensor:
+        """Scale and standardise: (B, 3, height, width)."""
+        arrays = np.stack([image.resize((width, height), Resampling.BILINEAR) for image in images])
+        standard = (torch.from_numpy(arrays) / 255 - torch.tensor(mean)) / torch.tensor(std)
+        return standard.to(self.device).permute(0, 3, 1, 2)
+
+    @cached_property
+    def resnet(self) -> nn.Module:
+        return pretrained.load_resnet(self.config.image_model).to(self.device)
+
+    @cached_property
+    def mtcnn(self) -> Any:
+        from facenet_pytorch import MTCNN
+
+        return MTCNN(keep_all=True, select_largest=True, device=self.device).eval()
+
+    @cached_property
+    def facenet(self) -> nn.Module:
+        return pretrained.load_facenet(self.config.face_model).to(self.device)
+
+    @cached_property
+    def detr(self) -> Any:
+        return pretrained.load_detr(self.config.detector).to(self.device)
+
+    @cached_property
+    def yolo(self) -> Any:
+        return pretrained.load_yolo(self.config.detector)
+
+
+class Context(NamedTuple):
+    """A padded set of vectors that a decoder attends to."""
+
+    features: Tensor  # (B, S, D)
+    mask: Tensor  # (B, S), True where there is an item
+
+
+@dataclass
+class Encoded:
+    """What the frozen encoders make of a batch."""
+
+    text_states: list[Tensor]  # a (U, S, D) for each layer; images may share a text
+    text_mask: Tensor  # (U, S)
+    text_of: Tensor  # (B,) which of the U texts each image has
+    image: Context
+    faces: Context
+    objects: Context
+
+
+class ContextEncoder(nn.Module):
+    """The learned part of §3.1: from the frozen encoders' output to X^T, X^I, X^F and X^O."""
+
+    def __init__(self, text_states: int, widths: dict[str, int]) -> None:
+        super().__init__()
+        self.layer_mix = nn.Parameter(torch.zeros(text_states), requires_grad=text_states > 1)
+        self.no_face = nn.Parameter(torch.randn(widths["faces"]))
+        self.no_object = nn.Parameter(torch.randn(widths["objects"]))
+
+    def forward(self, encoded: Encoded) -> dict[str, Context]:
+        # X^T = Σ_l softmax(w)_l · state_l, term by term: a stack of all states would be large
+        weights = self.layer_mix.softmax(0)
+        text = weights[0] * encoded.text_states[0]
+        for weight, state in zip(weights[1:], encoded.text_states[1:]):
+            text = text + weight * state
+        return {
+            "text": Context(text[encoded.text_of], encoded.text_mask[encoded.text_of]),
+            "image": standardised(encoded.image),
+            "faces": prepend(self.no_face, standardised(encoded.faces)),
+            "objects": prepend(self.no_object, standardised(encoded.objects)),
+        }
+
+
+def standardised(context: Context) -> Context:
+    """Give each vector mean 0 and variance 1; the vision networks' scales differ widely."""
+    features, mask = context
+    return Context(F.layer_norm(features, features.shape[-1:]), mask)
+
+
+def prepend(vector: Tensor, context: Context) -> Context:
+    """Add an item that is always there, so that attention never faces an empty set."""
+    features, mask = context
+    first = vector.expand(len(features), 1, -1)
+    return Context(torch.cat([first, features], 1), F.pad(mask, (1, 0), value=True))

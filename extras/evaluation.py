@@ -1,0 +1,89 @@
+"""Caption a split with a model or a baseline, save the captions, and score them."""
+
+import json
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import baselines
+import data
+from extras.examples import TARGETS, Example, select, shuffled
+from extras.features import PictureFeatures
+from metrics import entity_scores, score_systems
+from support.corpus import Corpus
+from support.entities import Tagger
+from support.runs import write_whole
+
+TEXTRANK_WORDS = 512  # the context that the paper gives its models
+
+System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each stage's texts
+Record = dict[str, Any]
+
+
+def baseline(name: str) -> System:
+    def caption(example: Example) -> str:
+        if name == "lead":
+            return baselines.lead(example.article, example.position)
+        before, after = (side(example, way) for way in (-1, +1))
+        return baselines.textrank("\n".join(before[::-1] + after)) or example.article.title
+
+    def side(example: Example, way: int) -> list[str]:
+        """Whole paragraphs, until they hold half of the context's words."""
+        taken, words = [], 0
+        for paragraph in data.paragraphs(example.article, example.position, way):
+            if words < TEXTRANK_WORDS // 2:
+                taken.append(paragraph)
+                words += len(paragraph.split())
+        return taken
+
+    return lambda articles: [[caption(example) for example in chain(*articles)]]
+
+
+def caption_split(
+    system: System, corpus: Corpus, split: str, pictures: PictureFeatures, shuffle: str | None
+) -> list[Record]:
+    """The lines of captions.jsonl."""
+    articles, model = select(corpus, split, pictures).articles(), pictures.config.model
+    stages = system(shuffled(articles, shuffle) if shuffle else articles)
+    return [
+        {
+            "id": example.id,
+            "article": example.article.id,
+            "title": example.article.title,
+            "image": example.picture.path,
+            "generated": texts[-1],
+            "references": [getattr(example.picture, TARGETS[model])],
+        }
+        | ({"stages": texts} if model == "mssrd" else {})
+        for example, *texts in zip(chain(*articles), *stages, strict=True)
+    ]
+
+
+def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -> dict[str, Any]:
+    """The last stage's scores, with every stage's under `stages` if there are stages."""
+    references = [record["references"] for record in records]
+    stages = list(map(list, zip(*(r.get("stages", [r["generated"]]) for r in records))))
+    scores = score_systems(stages, references, protocol)
+    result = dict(scores[-1])
+    if "stages" in records[0]:
+        result["stages"] = scores
+    if tagger:
+        generated = entities(tagger, stages[-1])
+        found = iter(entities(tagger, list(chain(*references))))
+        true = [[entity for _ in truths for entity in next(found)] for truths in references]
+        result |= entity_scores(generated, true) | {"tagger": tagger.name}
+    return result
+
+
+def entities(tagger: Tagger, texts: list[str]) -> list[list[tuple[str, str]]]:
+    texts = [" ".join(text.split()) for text in texts]
+    tagged = zip(texts, tagger.tag(texts))
+    return [[(text[a:b], label) for a, b, label in tags.entities] for text, tags in tagged]
+
+
+def save(path: Path, *values: Any, indent: int | None = None) -> None:
+    """Write each value as JSON, with a line break after it."""
+    text = "".join(json.dumps(value, indent=indent) + "\n" for value in values)
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, lambda file: file.write(text.encode()))

@@ -1,0 +1,121 @@
+"""The usable pictures of a corpus's split, and the count of those that are not."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+
+from data import Group
+from extras.features import PictureFeatures, Source
+from metrics import has_words
+from support.console import UserError, notice, progress
+from support.corpus import Article, Corpus, Picture
+from support.images import BadImage
+
+TARGETS = {"concaps": "caption", "mssrd": "description"}
+
+
+@dataclass(frozen=True)
+class Example:
+    """A picture, and the place in an article whose text goes with it."""
+
+    article: Article
+    position: int
+    picture: Picture
+    folder: Path
+
+    @property
+    def source(self) -> Source:
+        return Source(self.picture, self.folder)
+
+    @property
+    def id(self) -> str:
+        """The article's id and the picture's number in it, which skipped pictures do not shift."""
+        before = self.article.blocks[: self.position]
+        return f"{self.article.id}/{sum(isinstance(block, Picture) for block in before)}"
+
+
+def examples_of(article: Article, folder: Path) -> list[Example]:
+    blocks = enumerate(article.blocks)
+    return [Example(article, i, b, folder) for i, b in blocks if isinstance(b, Picture)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which pictures are used. Their articles stay on disk until `load` reads them."""
+
+    corpus: Corpus
+    groups: list[Group]
+
+    def load(self, group: Group) -> list[Example]:
+        examples = examples_of(self.corpus[group.article], self.corpus.folder)
+        return [example for example in examples if example.position in group.positions]
+
+    def articles(self, images: int | None = None) -> list[list[Example]]:
+        """All the articles, or an even sample of them that has about so many images."""
+        total = len(self.groups)
+        wanted = min(total, -(-total * images // len(self))) if images else total
+        return [self.load(self.groups[i * total // wanted]) for i in range(wanted)]
+
+    def __iter__(self) -> Iterator[Example]:
+        return (example for group in self.groups for example in self.load(group))
+
+    def __len__(self) -> int:
+        return sum(len(group.positions) for group in self.groups)
+
+
+def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool = True) -> Split:
+    """The split's pictures that can be read and that have the text which the model learns."""
+    target = TARGETS[features.config.model]
+    groups, skipped = [], Counter[str]()
+    for number, article in enumerate(progress(corpus, desc=f"checking {split}", delay=3)):
+        positions = []
+        for example in examples_of(article, corpus.folder):
+            if (example.picture.split or article.split) != split:
+                continue
+            has_text = has_words(getattr(example.picture, target))
+            if reason := fault(example.source, features) if has_text else f"no {target}":
+                skipped[reason] += 1
+            else:
+                positions.append(example.position)
+        if positions:
+            groups.append(Group(number, tuple(positions)))
+
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
+    if required and not groups:
+        if not skipped:
+            raise UserError(
+                f'{corpus.folder} has no picture in the {split} split; add articles with "split": '
+                f'"{split}"' + ("" if split == "train" else ", or choose another --split")
+            )
+        cure = "check the image paths, which start from that folder"
+        if list(skipped) == [f"no {target}"]:
+            cure = "ConCaps learns captions and MSSRD descriptions, so check --model"
+        raise UserError(f"{corpus.folder} has no usable {split} picture ({reasons}); {cure}")
+    if skipped:
+        notice(f"Skipped {skipped.total():,} {split} picture(s): {reasons}.")
+    return Split(corpus, groups)
+
+
+def fault(source: Source, features: PictureFeatures) -> str:
+    """Why a picture can't be used, or nothing. MSSRD needs no file where regions come with it."""
+    try:
+        if "regions" not in source.brought or features.config.model != "mssrd":
+            features.digest(source)
+    except BadImage as reason:
+        return str(reason)
+    return ""
+
+
+def shuffled(articles: list[list[Example]], what: str) -> list[list[Example]]:
+    """Deal the `pictures`, or the `texts`, to other examples: a control for what each adds."""
+    examples = [example for article in articles for example in article]
+    order = Random(0).sample(range(len(examples)), len(examples))
+    for mine, other in zip(order, [examples[i] for i in order[1:] + order[:1]]):
+        if what == "pictures":
+            examples[mine] = replace(examples[mine], picture=other.picture)
+        else:
+            examples[mine] = replace(other, picture=examples[mine].picture)
+    dealt = iter(examples)
+    return [[next(dealt) for _ in article] for article in articles]

@@ -1,0 +1,276 @@
+"""The frozen encoders behind the disk cache. Training, evaluation and caption.py all come here."""
+
+import hashlib
+import json
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL.Image import Image
+from safetensors.torch import load, save
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from encoders import Context, PictureEncoder, TextEncoder
+from support.cache import Cache, key, model_identity
+from support.console import UserError, notice, progress
+from support.corpus import Picture
+from support.images import BadImage, load_image
+from support.presets import Config
+
+Item = TypeVar("Item")
+CHUNK = 16  # pictures or texts that go through an encoder, and into the cache, together
+
+
+@dataclass
+class Source:
+    """A picture and the folder that its paths start from. Files are read when first needed."""
+
+    picture: Picture
+    folder: Path
+
+    @property
+    def file(self) -> Path:
+        return self.folder / self.picture.path
+
+    @cached_property
+    def image(self) -> Image:
+        return load_image(self.file)
+
+    @cached_property
+    def brought(self) -> dict[str, Tensor]:
+        """The arrays that the corpus has for this picture, in place of our own encoders'."""
+        if not self.picture.features:
+            return {}
+        try:
+            with np.load(self.folder / self.picture.features) as file:
+                arrays = {name: torch.from_numpy(file[name].astype(np.float32)) for name in file}
+        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise BadImage("unreadable features file") from error
+        if not all(array.dim() == 2 and array.isfinite().all() for array in arrays.values()):
+            raise BadImage("features that are not a table of finite numbers")
+        return arrays
+
+
+class PictureFeatures:
+    """The parts of a picture: its `image` grid, its `faces` and its `objects`."""
+
+    def __init__(self, config: Config, device: torch.device, cache: Cache) -> None:
+        self.config, self.cache = config, cache
+        self.encoder = PictureEncoder(config, device)
+        resnet = model_identity(config.image_model)
+        self.makers = {  # everything that decides a cached value, besides the picture
+            "image": (resnet, config.image_size),
+            "faces": (resnet, config.crop_size, model_identity(config.face_model)),
+            "objects": (resnet, config.crop_size),
+            "faces boxes": ("mtcnn", config.max_faces),
+            "objects boxes": (
+                model_identity(config.detector),
+                (config.detector_size, config.confidence, config.max_objects),
+            ),
+        }
+
+    def digest(self, source: Source) -> bytes:
+        """The hash of the picture's file. Raises BadImage; the verdict is kept until it changes."""
+
+        def examine(_: object) -> list[bytes]:
+            try:
+                load_image(source.file)
+            except BadImage as reason:
+                return [json.dumps(["", str(reason)]).encode()]
+            return [json.dumps([hashlib.sha256(source.file.read_bytes()).hexdigest(), ""]).encode()]
+
+        if not source.file.is_file():
+            raise BadImage("missing file" if source.picture.path else "not downloaded")
+        stat = source.file.stat()
+        stamp = key(str(source.file.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        digest, reason = json.loads(self.cache.fetch([stamp], [source], examine)[0])
+        if reason:
+            raise BadImage(reason)
+        return bytes.fromhex(digest)
+
+    def key(self, part: str, source: Source) -> bytes:
+        boxes = None
+        if part in ("faces", "objects"):
+            boxes = getattr(source.picture, part), self.makers[f"{part} boxes"]
+        return key(part, self.makers[part], boxes, self.digest(source))
+
+    def fill(self, parts: Sequence[str], sources: Iterable[Source]) -> None:
+        """Cache these parts of these pictures. `replace` gives a source with no file in memory."""
+
+        def lacks(source: Source, part: str) -> bool:
+            return part not in source.brought and self.key(part, source) not in self.cache
+
+        def compute(chunk: list[Source]) -> None:
+            chunk = [replace(source) for source in chunk]
+            for part in parts:
+                self.get(part, chunk)
+
+        new = [replace(s) for s in sources if any(lacks(s, part) for part in parts)]
+        fill(self.cache, "pictures", new, compute)
+
+    def get(self, part: str, sources: Sequence[Source]) -> list[dict[str, Tensor]]:
+        """For each picture, the part's `features` (K, D), with its `boxes` where they are known."""
+        own = [source for source in sources if part not in source.brought]
+        compute = self._grids if part == "image" else partial(self._crops, part)
+        stored = iter(self.cache.fetch([self.key(part, s) for s in own], own, compute))
+        limit = self._limit(part)
+        return [
+            {"features": s.brought[part][:limit]} if part in s.brought else load(next(stored))
+            for s in sources
+        ]
+
+    def regions(self, sources: Sequence[Source]) -> list[dict[str, Tensor]]:
+        """MSSRD's V: the corpus's own `regions`, or else the objects and a coarse image grid."""
+        own = [source for source in sources if "regions" not in source.brought]
+        ours = map(self._join, self.get("objects", own), self.get("image", own))
+        return [
+            {"features": s.brought["regions"]}
+            | {k: v for k, v in s.brought.items() if k == "boxes"}
+            if "regions" in s.brought
+            else next(ours)
+            for s in sources
+        ]
+
+    def _join(self, objects: dict[str, Tensor], image: dict[str, Tensor]) -> dict[str, Tensor]:
+        patches, side = image["features"].float(), self.config.region_grid
+        maps = patches.T.unflatten(1, (round(len(patches) ** 0.5), -1))  # (D, 7, 7)
+        patches = F.adaptive_avg_pool2d(maps, side).flatten(1).T  # (side², D)
+        corners = torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1)
+        boxes = torch.cat([corners, corners + 1], 1) * image["size"].repeat(2) / side
+        if "boxes" not in objects:  # the corpus brought these objects, from another network
+            return {"features": patches, "boxes": boxes}
+        return {
+            "features": torch.cat([objects["features"].float(), patches]),
+            "boxes": torch.cat([objects["boxes"], boxes]),
+        }
+
+    def _limit(self, part: str) -> int | None:
+        return {"faces": self.config.max_faces, "objects": self.config.max_objects}.get(part)
+
+    def _grids(self, sources: list[Source]) -> list[bytes]:
+        grids = self.encoder.grid([source.image for source in sources])
+        return [pack(g, size=torch.tensor(s.image.size)) for g, s in zip(grids, sources)]
+
+    def _crops(self, part: str, sources: list[Source]) -> list[bytes]:
+        boxes = [inside(self._boxes(part, s), s.image) for s in sources]
+        crops = [s.image.crop(box) for s, each in zip(sources, boxes) for box in each.tolist()]
+        embed = self.encoder.faces if part == "faces" else self.encoder.objects
+        # With no crop at all, one stand-in tells the width of the empty tables.
+        features = embed(crops or [sources[0].image])[: len(crops)]
+        tables = features.split([len(each) for each in boxes])
+        return [pack(table, boxes=each) for table, each in zip(tables, boxes)]
+
+    def _boxes(self, part: str, source: Source) -> Tensor:
+        given, limit = getattr(source.picture, part), self._limit(part)
+        if given is not None or limit == 0:
+            return torch.tensor(given or (), dtype=torch.float32).view(-1, 4)[:limit]
+        find = self.encoder.find_faces if part == "faces" else self.encoder.find_objects
+        [stored] = self.cache.fetch(
+            [self.key(f"{part} boxes", source)],
+            [source],
+            lambda _: [save({"boxes": find(source.image).contiguous()})],
+        )
+        return load(stored)["boxes"]
+
+
+def inside(boxes: Tensor, image: Image) -> Tensor:
+    """Clip boxes to the image's pixels, and drop those that leave none."""
+    boxes = boxes.round().clamp(min=0).minimum(torch.tensor(image.size * 2))
+    return boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)]
+
+
+def pack(features: Tensor, **others: Tensor) -> bytes:
+    return save({"features": features.half().cpu().contiguous(), **others})
+
+
+class TextFeatures:
+    """The text encoder's states: from the cache, or computed anew where they are too large."""
+
+    def __init__(self, config: Config, device: torch.device, cache: Cache, pad: int) -> None:
+        self.config, self.device, self.cache, self.pad = config, device, cache, pad
+        self.maker = model_identity(config.text_model), config.mix_layers
+
+    @cached_property
+    def encoder(self) -> TextEncoder:
+        return TextEncoder(self.config, self.device)
+
+    def key(self, text: Sequence[int]) -> bytes:
+        return key("text", self.maker, tuple(text))
+
+    def fill(self, texts: Iterable[tuple[int, ...]]) -> None:
+        if self.config.cache_text:
+            new = dict.fromkeys(text for text in texts if self.key(text) not in self.cache)
+            fill(self.cache, "texts", list(new), self.get)
+
+    def get(self, texts: Sequence[Sequence[int]]) -> tuple[list[Tensor], Tensor]:
+        """A (U, S, D) for each layer, and the (U, S) mask."""
+        if not self.config.cache_text:
+            return self._encode(texts)
+        stored = self.cache.fetch([self.key(text) for text in texts], texts, self._pack)
+        states, mask = padded([load(value)["features"] for value in stored], self.device)
+        return list(states.unbind(2)), mask
+
+    def _encode(self, texts: Sequence[Sequence[int]]) -> tuple[list[Tensor], Tensor]:
+        rows = [torch.tensor(text) for text in texts]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=self.pad).to(self.device)
+        return self.encoder(tokens, tokens != self.pad), tokens != self.pad
+
+    def _pack(self, texts: list[Sequence[int]]) -> list[bytes]:
+        states = torch.stack(self._encode(texts)[0], 2)  # (U, S, layers, D)
+        return [pack(state[: len(text)]) for state, text in zip(states, texts)]
+
+
+def padded(tables: Sequence[Tensor], device: torch.device) -> Context:
+    """Stack tables of different lengths, as fp32."""
+    if len(widths := {table.shape[-1] for table in tables}) > 1:
+        raise UserError(
+            f"the pictures' features have different widths, {sorted(widths)}; "
+            "give every picture of the corpus its own features, or none"
+        )
+    features = pad_sequence(list(tables), batch_first=True).to(device).float()
+    lengths = torch.tensor([len(table) for table in tables], device=device)
+    return Context(features, torch.arange(features.shape[1], device=device) < lengths[:, None])
+
+
+def fill(
+    cache: Cache, what: str, items: list[Item], compute: Callable[[list[Item]], object]
+) -> None:
+    """Run `compute` over items that are not cached yet, after saying what room they will take."""
+    if not items:
+        return
+    if len(items) <= CHUNK:
+        compute(items)
+        return
+    # A sample from all over the corpus tells the size.
+    sample, before = items[:: len(items) // CHUNK][:CHUNK], cache.file.stat().st_size
+    compute(sample)
+    need = (cache.file.stat().st_size - before) * len(items) / len(sample)
+    free = shutil.disk_usage(cache.file).free
+    notice(f"Caching {len(items):,} {what}: about {need / 1e6:,.0f} MB in {cache.file}")
+    if need > free:
+        raise UserError(
+            f"the {what} need {need / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB; set "
+            "CONCAPS_CACHE to a folder with more room (for texts, --no-cache-text also helps)"
+        )
+    with progress(total=len(items), desc=what) as bar:
+        for start in range(0, len(items), CHUNK):
+            chunk = items[start : start + CHUNK]
+            compute(chunk)
+            bar.update(len(chunk))
+
+
+def check_widths(found: dict[str, int], trained: dict[str, int]) -> None:
+    for part, width in found.items():
+        if width != trained[part]:
+            raise UserError(
+                f"the model reads {part} features of width {trained[part]}, not {width}; "
+                "give it pictures whose features were made like those that it was trained on"
+            )

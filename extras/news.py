@@ -1,0 +1,205 @@
+"""ConCaps put to work: from articles to its tensors, to captions, and to a training task."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import chain, islice
+from random import Random
+
+import torch
+from torch import Tensor, nn
+
+import data
+from beam import choose, word_level
+from coherence import ConCaps
+from encoders import Encoded
+from extras.examples import Example, Split
+from extras.features import PictureFeatures, TextFeatures, check_widths, padded
+from extras.warm_start import warm_start
+from metrics import quick_cider
+from support.cache import Cache
+from support.console import UserError, notice, progress
+from support.device import autocast
+from support.entities import Span, Tagger, load_tagger
+from support.presets import Config
+from support.pretrained import load_tokenizer
+from support.runs import Setup
+from support.training import Phase, Task, Validation
+from support.vocabulary import BytePairs, pieces, used_pieces
+
+PARTS = ("image", "faces", "objects")
+WARM_UP = 0.05  # share of the steps
+
+
+class Inputs:
+    """From examples to what the frozen encoders make of them."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config, self.device, self.cache = config, device, Cache()
+        self.tokenizer = load_tokenizer(config.text_model)
+        if config.text_tokens > self.tokenizer.model_max_length:
+            limit = self.tokenizer.model_max_length
+            raise UserError(f"{config.text_model} reads {limit} tokens; lower --text-tokens")
+        self.pieces = lru_cache(10_000)(partial(pieces, self.tokenizer))
+        self.pictures = PictureFeatures(config, device, self.cache)
+        self.texts = TextFeatures(config, device, self.cache, self.tokenizer.pad_token_id)
+
+    def text(self, example: Example) -> tuple[int, ...]:
+        around = data.centred_text if self.config.context == "centred" else data.nearest_text
+        tokens = around(example.article, example.position, self.pieces, self.config.text_tokens - 2)
+        return self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
+
+    def fill(self, *sets: Split | list[Example]) -> None:
+        self.pictures.fill(PARTS, (example.source for example in chain(*sets)))
+        self.texts.fill(map(self.text, chain(*sets)))
+
+    def encode(self, examples: list[Example]) -> Encoded:
+        numbers: dict[tuple[int, ...], int] = {}  # equal texts are encoded once
+        text_of = [numbers.setdefault(self.text(example), len(numbers)) for example in examples]
+        sources = [example.source for example in examples]
+        contexts = [
+            padded([each["features"] for each in self.pictures.get(part, sources)], self.device)
+            for part in PARTS
+        ]
+        states, mask = self.texts.get(list(numbers))
+        return Encoded(states, mask, torch.tensor(text_of, device=self.device), *contexts)
+
+
+def widths(encoded: Encoded) -> dict[str, int]:
+    parts = {part: getattr(encoded, part).features.shape[-1] for part in PARTS}
+    return {"text": encoded.text_states[0].shape[-1], **parts}
+
+
+class Captioner:
+    """A ConCaps model with its encoders and its vocabulary."""
+
+    def __init__(self, inputs: Inputs, setup: Setup) -> None:
+        self.inputs, self.setup, self.config = inputs, setup, inputs.config
+        self.vocabulary = BytePairs(inputs.tokenizer, setup.vocabulary, self.config.warm_start)
+        self.model = ConCaps(self.config, self.vocabulary.tokens, setup.widths, setup.text_states)
+        self.model.to(inputs.device).eval()
+
+    @torch.no_grad()
+    def caption(self, articles: list[list[Example]], decode: str = "two-level") -> list[str]:
+        """A caption for each example, by `greedy`, `beam` or `two-level` decoding."""
+        config, captions = self.config, []
+        self.inputs.fill(*articles)
+        runs = [a[i : i + config.window] for a in articles for i in range(0, len(a), config.window)]
+        at_once = max(1, 48 // config.window)
+        for start in progress(range(0, len(runs), at_once), desc="decoding", delay=3, leave=False):
+            windows = runs[start : start + at_once]
+            with autocast(self.inputs.device):
+                encoded = self.inputs.encode(list(chain(*windows)))
+                check_widths(widths(encoded), self.setup.widths)
+                beams = 1 if decode == "greedy" else config.beam
+                memory = self.model.remember(encoded)
+                found = word_level(self.model.decoder, memory, beams, config.repeat_penalty)
+                choices = [0] * len(found.tokens)
+                if decode == "two-level":
+                    choices = choose(self.model, found, list(map(len, windows)), config).tolist()
+            rows = found.tokens.tolist()
+            captions += [self.vocabulary.decode(row[c]) for row, c in zip(rows, choices)]
+        return captions
+
+
+def tagger_for(config: Config) -> Tagger:
+    return load_tagger(
+        config.ner, "en_core_web_lg" if config.preset == "paper" else "en_core_web_sm"
+    )
+
+
+class Targets:
+    """The captions to learn, with their entities and fakes."""
+
+    def __init__(self, inputs: Inputs, train: Split) -> None:
+        self.inputs, self.config = inputs, inputs.config
+        _, vertical, horicoh1, _ = self.config.lambdas
+        self.tagger = tagger_for(self.config) if vertical or horicoh1 else None
+        self.pool = data.entity_pool(self.tagged(progress(train, desc="entities", delay=3)))
+        if self.tagger and not any(len(names) > 1 for names in self.pool.values()):
+            notice("Warning: the captions have too few entities for fakes; two terms will stay 0.")
+
+    def caption(self, example: Example) -> str:
+        return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
+
+    def tagged(self, examples: Iterable[Example]) -> Iterator[tuple[str, list[Span]]]:
+        captions = map(self.caption, examples)
+        while chunk := list(islice(captions, 500)):
+            none: list[list[Span]] = [[] for _ in chunk]
+            yield from zip(
+                chunk, self.tagger.entities(chunk, self.inputs.cache) if self.tagger else none
+            )
+
+    def batch(
+        self, groups: list[data.Group], examples: list[Example], vocabulary: BytePairs, rng: Random
+    ) -> data.Batch:
+        true, fake, limit = [], [], self.config.max_tokens
+        for caption, entities in self.tagged(examples):
+            true.append(vocabulary.encode(caption)[:limit])
+            fake.append(
+                vocabulary.encode(data.fake_caption(caption, entities, self.pool, rng))[:limit]
+            )
+        batch = data.make_batch(groups, true, fake, vocabulary.tokens)
+        return data.Batch(*(tensor.to(self.inputs.device) for tensor in batch))
+
+
+def learning_rate(config: Config, step: int) -> float:
+    """ConCaps §5.1: straight up over the first 5% of the steps, then straight down towards 0."""
+    rise = max(1, round(WARM_UP * config.steps))
+    return config.rate * min((step + 1) / rise, (config.steps - step) / max(1, config.steps - rise))
+
+
+def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> Task:
+    config, targets = inputs.config, Targets(inputs, train)
+    val_articles = val.articles(config.val_images) if val.groups else []
+    first = next(iter(train))
+    sample = inputs.encode([first])  # so that a model that can't be had is found out at once
+
+    kept = []
+    if config.trim_vocabulary:
+        names = [space + name for name in chain(*targets.pool.values()) for space in ("", " ")]
+        kept = used_pieces(inputs.tokenizer, chain(map(targets.caption, train), names))
+    setup = Setup(
+        data=str(train.corpus.folder.resolve()),
+        fingerprint=train.corpus.fingerprint,
+        synthetic=synthetic,
+        vocabulary=kept,
+        widths=widths(sample),
+        brought=[part for part in PARTS if part in first.source.brought],
+        text_states=len(sample.text_states),
+        tagger=targets.tagger.name if targets.tagger else "",
+    )
+    torch.manual_seed(config.seed)
+    captioner = Captioner(inputs, setup)
+    if config.warm_start:
+        warm_start(captioner.model.decoder, config)
+    inputs.fill(train, *val_articles)
+
+    def terms(split: Split, groups: list[data.Group], step: int) -> dict[str, Tensor]:
+        examples = [example for group in groups for example in split.load(group)]
+        rng = Random(f"fakes {config.seed} {step}")
+        batch = targets.batch(groups, examples, captioner.vocabulary, rng)
+        encoded = inputs.encode(examples)
+        check_widths(widths(encoded), setup.widths)
+        return captioner.model(batch, encoded)
+
+    def by_captions() -> Validation:
+        generated = captioner.caption(val_articles)
+        references = [example.picture.caption for example in chain(*val_articles)]
+        cider = quick_cider(generated, [[reference] for reference in references], "news")
+        return Validation(cider, {"val_cider": cider}, list(zip(generated, references))[:2])
+
+    def by_loss() -> Validation:
+        """A model with no generation term writes no captions to judge it by."""
+        batches = data.window_batches(val.groups, config.window, config.batch, config.seed)
+        steps = range(-(-min(config.val_images, len(val)) // config.batch))
+        loss = sum(terms(val, next(batches), step)["loss"].item() for step in steps) / len(steps)
+        return Validation(-loss, {"val_loss": loss}, [])
+
+    clip = partial(nn.utils.clip_grad_norm_, max_norm=config.clip)
+    rate = partial(learning_rate, config)
+    phase = Phase("concaps", config.steps, rate, partial(terms, train), clip, epsilon=1e-6)
+    batches = data.window_batches(train.groups, config.window, config.batch, config.seed)
+    validate = by_captions if config.lambdas[0] else by_loss
+    return Task(
+        config, setup, captioner.model, batches, [phase], validate if val_articles else None
+    )

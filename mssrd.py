@@ -1,0 +1,326 @@
+"""MSSRD: a first decoder drafts a paragraph, and a second writes it again, selectively (eq. 1-10).
+
+The re-decoder keeps the draft's words that match the image, and the regions that those words
+leave undescribed. It asks only for a draft and regions, so any captioner can stand before it.
+
+Shapes: B images, T words, K regions, D their width, M the re-decoder's width, V vocabulary.
+
+Departures from the paper, whose equations do not work as printed:
+- Regions are projected from D to M first, so that they can be compared with words.
+- A cosine can be negative, so the gates clamp it at 0. Eq. 9 has its two indices put right.
+- The sums of eq. 7 and 10 grow with length, so each is layer-normalised before the LSTM.
+- It does not say how the stages are trained. Each has its own loss against the reference, reads
+  the greedy output of the one before, and all but the first share one re-decoder.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import inf
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from beam import penalise_trigrams
+from encoders import Context, standardised
+from support.presets import Config
+from support.vocabulary import Tokens
+
+State = tuple[Tensor, ...]  # what a decoder carries from word to word
+Reward = Callable[[list[int], list[int]], float]  # of a paragraph, given its reference
+
+
+class TopDown(nn.Module):
+    """The first stage, and the paper's baseline: one LSTM decides where to look, one speaks."""
+
+    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+        super().__init__()
+        width = config.width
+
+        def activated(layer: nn.Module) -> nn.Module:
+            return nn.Sequential(layer, nn.ReLU(), nn.Dropout(config.dropout))
+
+        self.embedding = activated(nn.Embedding(tokens.size, width))
+        self.scene = activated(nn.Linear(region_width, width))
+        self.regions = activated(nn.Linear(region_width, width))
+        self.attention_lstm = nn.LSTMCell(3 * width, width)
+        self.key, self.query = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)
+        self.language_lstm = nn.LSTMCell(2 * width, width)
+        self.output = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(width, tokens.size))
+
+    def start(self, regions: Context) -> State:
+        features, mask = standardised(regions)
+        scene = self.scene(masked_sum(features, mask) / mask.sum(1, keepdim=True).clamp(min=1))
+        values, zeros = self.regions(features), torch.zeros_like(scene)
+        return scene, self.key(values), values, mask, zeros, zeros, zeros, zeros
+
+    def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, T) words -> (B, T, V) logits for the word after each."""
+        scene, keys, values, mask, h1, c1, h2, c2 = state
+        outputs = []
+        for word in self.embedding(words).unbind(1):
+            h1, c1 = self.attention_lstm(torch.cat([h2, scene, word], 1), (h1, c1))
+            # weight_k = softmax over k of  w · tanh(key_k + W h1)
+            scores = self.score(torch.tanh(keys + self.query(h1)[:, None])).squeeze(2)  # (B, K)
+            seen = masked_sum(values, masked_softmax(scores, mask, 1) * mask)
+            h2, c2 = self.language_lstm(torch.cat([seen, h1], 1), (h2, c2))
+            outputs.append(h2)
+        logits = self.output(torch.stack(outputs, 1)).float()
+        return logits, (scene, keys, values, mask, h1, c1, h2, c2)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
+    """Padding gets no weight. The least number, unlike -inf, gives no NaN if all is padding."""
+    return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim)
+
+
+def masked_sum(vectors: Tensor, weights: Tensor) -> Tensor:
+    """Σ_i weight_i · vector_i, where padding has weight 0: (B, I, M), (B, I) -> (B, M)."""
+    return (weights.to(vectors.dtype)[:, None] @ vectors).squeeze(1)
+
+
+def gate(context: Tensor, vectors: Tensor) -> Tensor:
+    """R of the paper: how well each vector matches its context, from 0 to 1."""
+    return F.cosine_similarity(context.float(), vectors.float(), dim=-1, eps=1e-6).clamp(min=0)
+
+
+def similarity(words: Context, regions: Context) -> Tensor:
+    """MSSRD eq. 4: S(t, k) = e_t · u_k, (B, T, K)."""
+    return (words.features @ regions.features.transpose(1, 2)).float()
+
+
+def select_words(words: Context, regions: Context, gamma: float) -> tuple[Tensor, Tensor]:
+    """Keep the words that the image bears out. Gives E', (B, M), and each word's R, (B, T)."""
+    # MSSRD eq. 5: A = softmax of S over the words
+    a = masked_softmax(similarity(words, regions), words.mask[:, :, None], 1)
+    # MSSRD eq. 6: c_t = Σ_k α(t, k) · u_k, with α = softmax of γA over the regions
+    alpha = masked_softmax(gamma * a, regions.mask[:, None, :], 2) * regions.mask[:, None, :]
+    kept = gate(alpha @ regions.features, words.features) * words.mask
+    # MSSRD eq. 7: E' = Σ_t R(c_t, e_t) · e_t
+    return masked_sum(words.features, kept), kept
+
+
+def select_regions(
+    words: Context, regions: Context, kept: Tensor, gamma: float
+) -> tuple[Tensor, Tensor]:
+    """Keep the regions that the kept words miss. Gives V', (B, M), and each 1 - R, (B, K)."""
+    # MSSRD eq. 8: A' = softmax of S over the regions
+    a = masked_softmax(similarity(words, regions), regions.mask[:, None, :], 2)
+    # MSSRD eq. 9: c'_k = Σ_t β(t, k) · R_t · e_t, with β = softmax of γA' over the words
+    beta = masked_softmax(gamma * a, words.mask[:, :, None], 1)
+    context = beta.transpose(1, 2) @ (kept[..., None] * words.features)  # (B, K, M)
+    missed = (1 - gate(context, regions.features)) * regions.mask
+    # MSSRD eq. 10: V' = Σ_k (1 - R(c'_k, u_k)) · u_k
+    return masked_sum(regions.features, missed), missed
+
+
+def fuse(words: Tensor, regions: Tensor, fusion: str) -> Tensor:
+    """The paper's three ways to join E' and V'."""
+    if fusion == "concat":
+        return torch.cat([words, regions], -1)
+    return words * regions if fusion == "product" else words + regions
+
+
+class Selection(NamedTuple):
+    fused: Tensor  # (B, M), or (B, 2M) when concatenated
+    words: Tensor  # (B, T): R of eq. 7
+    regions: Tensor  # (B, K): 1 - R of eq. 10
+
+
+class ReDecoder(nn.Module):
+    """The paper's module: a draft and regions in, a new paragraph out."""
+
+    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+        super().__init__()
+        self.pad, self.gamma, self.fusion = tokens.pad, config.gamma, config.fusion
+        width = config.redecoder_width
+        fused = 2 * width if config.fusion == "concat" else width
+        self.embedding = nn.Embedding(tokens.size, width)
+        self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
+        self.project = nn.Linear(region_width, width, bias=False)  # W_v
+        self.first_state = nn.Linear(fused, width)
+        self.lstm = nn.LSTM(width + fused, width, batch_first=True)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
+
+    def read(self, draft: Tensor) -> Context:
+        """E: the Bi-GRU's two states at each word, averaged. Packing keeps padding out of them."""
+        draft = F.pad(draft, (0, 0 if draft.shape[1] else 1), value=self.pad)
+        mask = draft != self.pad
+        lengths = mask.sum(1).clamp(min=1).cpu()
+        embedded = self.dropout(self.embedding(draft))
+        packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
+        states, _ = pad_packed_sequence(self.gru(packed)[0], True, total_length=draft.shape[1])
+        return Context(states.unflatten(2, (2, -1)).mean(2), mask)
+
+    def select(self, draft: Tensor, regions: Context) -> Selection:
+        words = self.read(draft)
+        regions = Context(self.project(self.dropout(standardised(regions).features)), regions.mask)
+        e, kept = select_words(words, regions, self.gamma)
+        v, missed = select_regions(words, regions, kept, self.gamma)
+        e, v = (F.layer_norm(x, x.shape[-1:]) for x in (e, v))
+        return Selection(fuse(e, v, self.fusion), kept, missed)
+
+    def start(self, draft: Tensor, regions: Context) -> State:
+        fused = self.select(draft, regions).fused
+        hidden = self.first_state(fused).tanh()[None].float()
+        return fused, hidden, torch.zeros_like(hidden)
+
+    def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, T) words -> (B, T, V) logits. Each step reads the selection, or it would fade."""
+        fused, hidden, cell = state
+        inputs = torch.cat([self.embedding(words), fused[:, None].expand(*words.shape, -1)], 2)
+        outputs, (hidden, cell) = self.lstm(self.dropout(inputs), (hidden, cell))
+        return self.output(self.dropout(outputs)).float(), (fused, hidden, cell)
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Not `.eval()`: on CUDA, an RNN in that mode can give no gradient."""
+    active = [m for m in model.modules() if isinstance(m, nn.Dropout) and m.training]
+    for module in active:
+        module.eval()
+    try:
+        yield
+    finally:
+        for module in active:
+            module.train()
+
+
+class MSSRD(nn.Module):
+    """All the stages. A paragraph is a row of words, then </s>, then padding."""
+
+    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+        super().__init__()
+        self.config, self.tokens = config, tokens
+        self.first = TopDown(config, tokens, region_width)
+        if config.stages:
+            self.again = ReDecoder(config, tokens, region_width)
+
+    def begin(self, regions: Context, earlier: list[Tensor]) -> tuple[nn.Module, State]:
+        """The decoder and first state of the stage that follows the `earlier` paragraphs."""
+        if not earlier:
+            return self.first, self.first.start(regions)
+        return self.again, self.again.start(earlier[-1], regions)
+
+    @torch.no_grad()
+    def write(self, regions: Context, count: int) -> list[Tensor]:
+        """The greedy paragraphs of the first `count` stages. No reference comes near them."""
+        paragraphs: list[Tensor] = []
+        with without_dropout(self):
+            for _ in range(count):
+                paragraphs.append(self.decode(*self.begin(regions, paragraphs), sample=False))
+        return paragraphs
+
+    @torch.no_grad()
+    def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
+        """Word by word: by sampling, or greedily with the penalty on repeated trigrams."""
+        words = self.prompt(state[0])
+        done = torch.zeros_like(words, dtype=torch.bool)
+        while not done.all():
+            logits, state = decoder(words[:, -1:], state)
+            scores = self.allowed(logits)[:, 0]
+            if words.shape[1] > self.config.max_tokens:
+                word = torch.full_like(done, self.tokens.end, dtype=torch.long)
+            elif sample:
+                word = draw(scores)
+            else:
+                scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
+                word = scores.argmax(1, keepdim=True)
+            words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
+            done |= word == self.tokens.end
+        return words[:, 1:]
+
+    def prompt(self, batch: Tensor) -> Tensor:
+        return torch.tensor(self.tokens.prompt, device=batch.device).expand(len(batch), 1)
+
+    def inputs(self, paragraph: Tensor) -> Tensor:
+        """What a decoder reads to predict `paragraph`: <s>, then all but its last word."""
+        return torch.cat([self.prompt(paragraph), paragraph[:, :-1]], 1)
+
+    def allowed(self, logits: Tensor) -> Tensor:
+        banned = torch.tensor(self.tokens.banned, device=logits.device)
+        return logits.index_fill(-1, banned, -inf)
+
+    def cross_entropy(
+        self, regions: Context, reference: Tensor, count: int, chance: float = 0
+    ) -> dict[str, Tensor]:
+        """MSSRD eq. 1, for each of the first `count` stages: -log p(reference), a mean by word."""
+        drafts, losses = self.write(regions, count - 1), {}
+        for stage in range(count):
+            decoder, state = self.begin(regions, drafts[:stage])
+            inputs = self.scheduled_sample(decoder, state, self.inputs(reference), chance)
+            logits = decoder(inputs, state)[0].flatten(0, 1)
+            loss = F.cross_entropy(logits, reference.flatten(), ignore_index=self.tokens.pad)
+            losses[f"stage{stage}"] = loss
+        return {"loss": torch.stack(list(losses.values())).sum(), **losses}
+
+    @torch.no_grad()
+    def scheduled_sample(
+        self, decoder: nn.Module, state: State, inputs: Tensor, chance: float
+    ) -> Tensor:
+        """Swap each input word, by chance, for one drawn from the decoder's own prediction."""
+        if not chance:
+            return inputs
+        inputs, swap = inputs.clone(), torch.rand_like(inputs, dtype=torch.float) < chance
+        for t in range(1, inputs.shape[1]):
+            logits, state = decoder(inputs[:, t - 1 : t], state)
+            inputs[swap[:, t], t] = draw(logits[swap[:, t], 0])[:, 0]
+        return inputs
+
+    def self_critical(
+        self, regions: Context, reference: Tensor, reward: Reward
+    ) -> dict[str, Tensor]:
+        """MSSRD eq. 2: raise each stage's expected reward. The log describes the last stage."""
+        greedy, losses = self.write(regions, self.config.stages + 1), {}
+
+        def rewards(paragraphs: Tensor) -> Tensor:
+            values = map(reward, self.unpadded(paragraphs), self.unpadded(reference))
+            return torch.tensor(list(values), device=reference.device)
+
+        with without_dropout(self):  # so that a sample is scored by the very model that drew it
+            for stage in range(len(greedy)):
+                decoder, state = self.begin(regions, greedy[:stage])  # one draft for both
+                sample = self.decode(decoder, state, sample=True)
+                logits = self.allowed(decoder(self.inputs(sample), state)[0])
+                sampled, baseline = rewards(sample), rewards(greedy[stage])
+                losses[f"stage{stage}"] = policy_loss(
+                    logits, sample, sampled - baseline, self.tokens
+                )
+        return {
+            "loss": torch.stack(list(losses.values())).sum(),
+            **losses,
+            "sample_reward": sampled.mean(),
+            "greedy_reward": baseline.mean(),
+            "advantage": (sampled - baseline).mean(),
+            **habits(self.unpadded(greedy[-1])),
+        }
+
+    def unpadded(self, paragraphs: Tensor) -> list[list[int]]:
+        """The words with their end token, which the reward must see."""
+        return [[word for word in row if word != self.tokens.pad] for row in paragraphs.tolist()]
+
+
+def draw(logits: Tensor) -> Tensor:
+    """One word from each row's distribution, by inverting its running sum: (B, V) -> (B, 1)."""
+    running = logits.softmax(1).cumsum(1)
+    point = (1 - torch.rand_like(running[:, :1])) * running[:, -1:]
+    return torch.searchsorted(running, point).clamp(max=logits.shape[1] - 1)
+
+
+def policy_loss(logits: Tensor, sample: Tensor, advantage: Tensor, tokens: Tokens) -> Tensor:
+    """MSSRD eq. 3: -(r(sample) - r(greedy)) · log p(sample), a mean by word."""
+    real = sample != tokens.pad
+    surprise = F.cross_entropy(logits[real], sample[real], reduction="none")  # -log p, by word
+    return (advantage[:, None].expand_as(sample)[real] * surprise).mean()
+
+
+def habits(paragraphs: list[list[int]]) -> dict[str, Tensor]:
+    """The two things that SCST is known to distort, as means over the paragraphs."""
+    trigrams = [list(zip(words, words[1:], words[2:])) for words in paragraphs]
+    return {
+        "length": torch.tensor([len(words) - 1.0 for words in paragraphs]).mean(),
+        "repeated_trigrams": torch.tensor([float(len(t) - len(set(t))) for t in trigrams]).mean(),
+    }

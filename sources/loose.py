@@ -1,0 +1,70 @@
+"""The files that caption.py is given: a page, a JSON article, or a bare image."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sources.page import SUFFIXES, read_page
+from support.console import UserError
+from support.corpus import MAX_LINE_BYTES, Article, Picture, parse_article
+from support.images import BadImage, load_image
+
+
+def read_articles(file: Path) -> list[Article]:
+    """The file's articles, each with a picture at least. Paths start from the current folder."""
+    if not file.is_file():
+        cause = (
+            "is a folder; name the files in it"
+            if file.is_dir()
+            else "does not exist; check the path"
+        )
+        raise UserError(f"{file} {cause}")
+    if file.suffix.lower() in SUFFIXES:
+        articles = [read_page(file)]
+    elif file.suffix.lower() in (".json", ".jsonl"):
+        articles = read_json(file)
+    else:
+        try:
+            load_image(file)
+        except BadImage as reason:
+            raise UserError(
+                f"{file}: {reason}; give an image, or an HTML, Markdown or JSON article"
+            ) from None
+        articles = [Article(file.name, "test", "", (Picture(str(file)),))]
+    if not any(article.pictures for article in articles):
+        raise UserError(
+            f"{file} has no picture, so there is nothing to caption; give an article with one"
+        )
+    return [article for article in articles if article.pictures]
+
+
+def read_json(file: Path) -> list[Article]:
+    """One article in the corpus format, a list of them, or one a line. None needs an id."""
+    if file.stat().st_size > MAX_LINE_BYTES:
+        raise UserError(f"{file} is larger than {MAX_LINE_BYTES // 10**6} MB; split it")
+    raw = file.read_bytes()
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+        lines = filter(str.strip, text.split("\n")) if file.suffix.lower() == ".jsonl" else [text]
+        values = [json.loads(line) for line in lines]
+        return [
+            article(record, file) for v in values for record in (v if isinstance(v, list) else [v])
+        ]
+    except (ValueError, RecursionError) as error:
+        cause = "nested too deeply" if isinstance(error, RecursionError) else error
+        raise UserError(
+            f"{file}: {cause}; write UTF-8 JSON in the format of docs/data.md"
+        ) from error
+
+
+def article(record: Any, file: Path) -> Article:
+    def located(picture: Picture) -> Picture:
+        path, features = (
+            name and str(file.parent / name) for name in (picture.path, picture.features)
+        )
+        return replace(picture, path=path, features=features)
+
+    parsed = parse_article({"id": file.name} | record if isinstance(record, dict) else record)
+    blocks = (block if isinstance(block, str) else located(block) for block in parsed.blocks)
+    return replace(parsed, blocks=tuple(blocks))

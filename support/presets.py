@@ -1,0 +1,269 @@
+"""Every setting, with its meaning; the presets; and the flags that override them."""
+
+import argparse
+import math
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from support.console import UserError
+
+
+def setting(default: Any, meaning: str, *, least: float = 0, choices: tuple[str, ...] = ()) -> Any:
+    return field(default=default, metadata={"help": meaning, "least": least, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults are the `small` preset of ConCaps."""
+
+    model: str = setting("concaps", "which paper", choices=("concaps", "mssrd"))
+    preset: str = setting("small", "the starting settings", choices=("small", "warm", "paper"))
+
+    # Training
+    steps: int = setting(1500, "training steps (for MSSRD, those with cross-entropy)", least=1)
+    batch: int = setting(15, "images in a step", least=1)
+    rate: float = setting(2e-3, "peak learning rate")
+    clip: float = setting(1.0, "ConCaps: largest gradient norm; MSSRD: largest value; 0 is off")
+    dropout: float = setting(0.1, "dropout rate")
+    seed: int = setting(0, "decides the first weights, the batches and the fakes")
+    validate_every: int = setting(500, "steps between validations and checkpoints", least=1)
+    val_images: int = setting(150, "about how many images a validation decodes", least=1)
+
+    # Frozen encoders
+    text_model: str = setting(
+        "distilbert/distilroberta-base", "RoBERTa or BART: hub name or folder"
+    )
+    text_tokens: int = setting(128, "byte pairs of the article that an image sees", least=8)
+    context: str = setting(
+        "centred", "the text around the picture, or nearest first", choices=("centred", "nearest")
+    )
+    mix_layers: bool = setting(True, "learn a mix of all the text encoder's states, not the last")
+    cache_text: bool = setting(True, "keep the text encoder's states on disk")
+    image_model: str = setting(
+        "timm/resnet18.a1_in1k", "a ResNet: timm hub name, torchvision name or weights file"
+    )
+    image_size: int = setting(128, "pixels a side; the grid has a patch for every 32", least=32)
+    crop_size: int = setting(64, "pixels a side of a face or object for the ResNet", least=32)
+    face_model: str = setting("resnet", "resnet (the image model), vggface2, or a FaceNet file")
+    detector: str = setting("facebook/detr-resnet-50", "a DETR hub name or folder, or a YOLO .pt")
+    detector_size: int = setting(320, "the longer side that the detector sees", least=64)
+    confidence: float = setting(0.7, "least confidence of a detected object")
+    max_faces: int = setting(4, "faces kept, largest first; 0 skips their detection")
+    max_objects: int = setting(8, "objects kept, surest first; 0 skips their detection")
+    ner: str = setting("", "entity tagger: a spaCy pipeline or a hub model (default: by preset)")
+
+    # Decoders
+    width: int = setting(128, "width of the Transformer, or of MSSRD's first stage", least=1)
+    max_tokens: int = setting(40, "longest caption or paragraph, in tokens", least=2)
+    repeat_penalty: float = setting(0.0, "taken off a word's score for each use of its trigram")
+
+    # ConCaps
+    layers: int = setting(2, "decoder layers", least=1)
+    heads: int = setting(4, "attention and convolution heads", least=1)
+    feed_forward: int = setting(256, "hidden width of the feed-forward block", least=1)
+    mixer: str = setting("convolution", "how eq. 3 is done", choices=("convolution", "attention"))
+    activation: str = setting("relu", "of the feed-forward block", choices=("relu", "gelu"))
+    warm_start: bool = setting(False, "start from the decoder of the text model, a BART")
+    trim_vocabulary: bool = setting(True, "write only byte pairs that training captions use")
+    lambdas: tuple[float, ...] = setting(
+        (1.0, 0.01, 0.01, 0.1), "eq. 13: generation,vertical,HoriCoh1,HoriCoh2; 0 is off"
+    )
+    window: int = setting(3, "W: neighbouring images that are taken together", least=1)
+    head_width: int = setting(128, "hidden width of the coherence heads", least=1)
+    beam: int = setting(3, "C: word-level beams, and candidates for each image", least=1)
+    caption_beam: int = setting(3, "caption-level beams", least=1)
+    vertical_weight: float = setting(1.0, "weight of the vertical score in Fig. 3")
+    horizontal_weight: float = setting(1.0, "weight of the horizontal score in Fig. 3")
+
+    # MSSRD
+    stages: int = setting(2, "re-decoding passes after the first decoder; 0 is the baseline")
+    fusion: str = setting("concat", "of E' and V'", choices=("concat", "product", "add"))
+    redecoder_width: int = setting(128, "M: width of the Bi-GRU and re-decoding LSTM", least=1)
+    gamma: float = setting(5.0, "γ of eq. 6 and 9")
+    min_count: int = setting(5, "training uses that put a word in the vocabulary", least=1)
+    region_grid: int = setting(4, "patches a side that join the detected regions", least=1)
+    first_stage_share: float = setting(0.1, "share of --steps that trains the first stage alone")
+    scheduled_sampling: float = setting(0.25, "highest chance of reading the model's own word")
+    scst_steps: int = setting(0, "self-critical steps after the cross-entropy ones")
+    scst_rate: float = setting(5e-5, "learning rate of those steps")
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, least = getattr(self, each.name), each.metadata["least"]
+            if type(value) in (int, float) and not least <= value < math.inf:
+                raise UserError(f"{flag(each.name)} is {value}; give a number of {least} or more")
+        for name in ("dropout", "confidence", "first_stage_share", "scheduled_sampling"):
+            if getattr(self, name) >= 1:
+                raise UserError(f"{flag(name)} is {getattr(self, name)}; give a number below 1")
+        if self.seed >= 2**31:
+            raise UserError(f"--seed is {self.seed}; give a number below {2**31}")
+        sound = len(self.lambdas) == 4 and all(0 <= x < math.inf for x in self.lambdas)
+        if not sound or not any(self.lambdas):
+            raise UserError(
+                f"--lambdas is {','.join(f'{x:g}' for x in self.lambdas)}; give four weights of 0 "
+                "or more, not all 0 (generation, vertical, HoriCoh1, HoriCoh2), as in "
+                "1,0.01,0.01,0.1"
+            )
+        if self.model == "concaps" and self.width % self.heads:
+            raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
+        if self.model == "concaps" and self.scst_steps:
+            raise UserError("--scst-steps is for --model mssrd; leave it out")
+        if self.warm_start and (self.trim_vocabulary or self.mix_layers):
+            raise UserError("--warm-start needs --no-trim-vocabulary and --no-mix-layers")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+REAL_PICTURES: dict[str, Any] = {"image_size": 224, "crop_size": 96}
+PAPER_PICTURES: dict[str, Any] = {
+    "image_model": "resnet152",
+    "image_size": 224,
+    "crop_size": 224,
+    "detector": "yolov3u.pt",
+    "detector_size": 416,
+    "confidence": 0.3,
+    "max_objects": 64,
+}
+PARAGRAPHS = Config(model="mssrd", clip=0.1, repeat_penalty=2 * math.log(2), max_faces=0)
+
+PRESETS = {
+    ("concaps", "small"): Config(),
+    ("concaps", "warm"): Config(
+        preset="warm",
+        steps=120,
+        rate=1e-4,
+        validate_every=60,
+        val_images=90,
+        text_model="facebook/bart-base",
+        text_tokens=192,
+        context="nearest",
+        max_tokens=48,
+        mix_layers=False,
+        warm_start=True,
+        trim_vocabulary=False,
+        width=768,
+        layers=6,
+        heads=12,
+        feed_forward=3072,
+        mixer="attention",
+        activation="gelu",
+        head_width=256,
+        repeat_penalty=5.0,
+        **REAL_PICTURES,
+    ),
+    ("concaps", "paper"): Config(
+        preset="paper",
+        steps=437_600,
+        rate=1e-4,
+        clip=0.1,
+        validate_every=4376,
+        val_images=2000,
+        text_model="FacebookAI/roberta-large",
+        text_tokens=512,
+        cache_text=False,
+        face_model="vggface2",
+        trim_vocabulary=False,
+        max_tokens=100,
+        width=1024,
+        layers=4,
+        heads=16,
+        feed_forward=4096,
+        head_width=1024,
+        **PAPER_PICTURES,
+    ),
+    ("mssrd", "small"): replace(
+        PARAGRAPHS,
+        steps=600,
+        scst_steps=60,
+        batch=16,
+        rate=4e-3,
+        scst_rate=1e-4,
+        validate_every=150,
+        max_tokens=60,
+        region_grid=2,
+    ),
+    ("mssrd", "warm"): replace(
+        PARAGRAPHS,
+        preset="warm",
+        steps=1000,
+        scst_steps=250,
+        batch=16,
+        rate=2e-3,
+        scst_rate=2e-4,
+        dropout=0.3,
+        validate_every=125,
+        val_images=250,
+        width=256,
+        redecoder_width=256,
+        max_tokens=80,
+        **REAL_PICTURES,
+    ),
+    ("mssrd", "paper"): replace(
+        PARAGRAPHS,
+        preset="paper",
+        steps=43_725,  # 30 passes over Stanford's 14,575 images
+        scst_steps=43_725,
+        batch=10,
+        rate=5e-4,
+        dropout=0.5,
+        validate_every=1458,
+        val_images=2500,
+        width=512,
+        redecoder_width=1024,
+        max_tokens=175,
+        region_grid=7,
+        **PAPER_PICTURES,
+    ),
+}
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    """Parse "1,0.01,0.01,0.1"."""
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not numbers joined by commas") from None
+
+
+def add_flags(parser: argparse.ArgumentParser, names: tuple[str, ...] = ()) -> None:
+    """A flag for each of the named settings, or for all. One that is not given stays None."""
+    group = parser.add_argument_group("settings (docs/training.md gives each preset's values)")
+    for each in fields(Config):
+        if not names or each.name in names:
+            group.add_argument(flag(each.name), help=each.metadata["help"], **_parsing(each))
+
+
+def _parsing(each: Field[Any]) -> dict[str, Any]:
+    if each.type is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if each.metadata["choices"]:
+        return {"choices": each.metadata["choices"]}
+    metavars: dict[Any, str] = {int: "N", float: "X", str: "NAME"}
+    if each.type in metavars:
+        return {"type": each.type, "metavar": metavars[each.type]}
+    return {"type": numbers, "metavar": "X,X,X,X"}
+
+
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the command line named."""
+    values = {each.name: getattr(args, each.name, None) for each in fields(Config)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
+    return replace(PRESETS[model, preset], **overrides)
+
+
+def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags of the commands that use a trained run."""
+    parser.add_argument("--run", type=Path, metavar="RUN", help="default: the latest in runs/")
+    parser.add_argument(
+        "--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
+    names = ("beam", "caption_beam", "vertical_weight", "horizontal_weight", "repeat_penalty")
+    add_flags(parser, names)

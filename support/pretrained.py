@@ -1,0 +1,150 @@
+"""Getting other people's weights. A model that can't be had is an error, never a random one."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+
+from support.console import UserError
+
+YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+
+
+@contextmanager
+def loading(name: str, flag: str) -> Iterator[None]:
+    """Turn whatever a library raises for a missing or broken model into one line."""
+    try:
+        yield
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        raise UserError(
+            f"could not load {name} ({cause}); check the name and the connection, "
+            f"or choose another with {flag}"
+        ) from error
+
+
+def from_hub(load: Callable[..., Any], name: str, **options: Any) -> Any:
+    """Use the copy on disk if there is one, so that a second run needs no network."""
+    from huggingface_hub.utils import logging as hub_logging
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    hub_logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return load(name, local_files_only=True, **options)
+    except (OSError, ValueError):
+        return load(name, **options)
+
+
+def hub_model(kind: Any, name: str, **options: Any) -> Any:
+    """`kind.from_pretrained`, refusing a checkpoint that would leave weights random."""
+    model, report = from_hub(
+        kind.from_pretrained, name, output_loading_info=True, dtype=torch.float32, **options
+    )
+    missing = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
+    if missing:
+        raise ValueError(f"it has no weights for {missing[0]}")
+    return frozen(model)
+
+
+def frozen(model: nn.Module) -> Any:
+    return model.eval().requires_grad_(False)
+
+
+def load_tokenizer(name: str) -> Any:
+    """A byte-pair tokenizer to which a literal "</s>" in a text is only text."""
+    from transformers import AutoTokenizer
+
+    def load(name: str, **options: Any) -> Any:
+        tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, **options)
+        if len(tokenizer) < 256:  # what a folder without tokenizer files gives
+            raise ValueError("it has no tokenizer files")
+        if None in (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id):
+            raise ValueError("its tokenizer is not that of a RoBERTa or a BART")
+        return tokenizer
+
+    with loading(name, "--text-model"):
+        return from_hub(load, name)
+
+
+def load_text_encoder(name: str) -> Any:
+    """A RoBERTa, or the encoder half of a BART."""
+    from transformers import AutoModel
+
+    with loading(name, "--text-model"):
+        model = hub_model(AutoModel, name)
+    return model.get_encoder() if model.config.is_encoder_decoder else model
+
+
+def load_resnet(name: str) -> nn.Module:
+    """A torchvision ResNet up to its last block: images (B, 3, H, W) to (B, D, H/32, W/32)."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from torchvision import models
+
+    with loading(name, "--image-model"):
+        size = re.search(r"resnet(18|34|50|101|152)(?![a-z\d])", Path(name).name)
+        if not size:
+            raise ValueError("the name must hold one of resnet18, 34, 50, 101 and 152")
+        if name == size[0]:
+            weights = models.get_model_weights(name)["IMAGENET1K_V1"].get_state_dict()
+        elif name.endswith(".safetensors"):
+            weights = load_file(name)
+        elif name.endswith((".pt", ".pth")):
+            weights = torch.load(name, map_location="cpu", weights_only=True)
+        else:
+            weights = load_file(from_hub(hf_hub_download, name, filename="model.safetensors"))
+        resnet = models.get_model(size[0])
+        resnet.load_state_dict(weights)
+    return frozen(nn.Sequential(*list(resnet.children())[:-2]))
+
+
+def load_facenet(name: str) -> nn.Module:
+    """FaceNet with the VGGFace2 weights, or with those in a file."""
+    with loading(name, "--face-model"):
+        from facenet_pytorch import InceptionResnetV1
+
+        if name == "vggface2":
+            return frozen(InceptionResnetV1(pretrained=name))
+        weights = torch.load(name, map_location="cpu", weights_only=True)
+        model = InceptionResnetV1()
+        model.load_state_dict({k: v for k, v in weights.items() if not k.startswith("logits.")})
+        return frozen(model)
+
+
+def load_detr(name: str) -> Any:
+    from transformers import DetrForObjectDetection
+
+    with loading(name, "--detector"):
+        return hub_model(DetrForObjectDetection, name)
+
+
+def load_yolo(name: str) -> Any:
+    """A YOLO file, or one of ultralytics' releases by name, with analytics and auto-install off.
+
+    Never make the result a child module: its `train` and `eval` start a training run.
+    """
+    home = Path(torch.hub.get_dir()) / "ultralytics"
+    with loading(name, "--detector"):
+        home.mkdir(parents=True, exist_ok=True)
+        file = Path(name)
+        if not file.is_file():
+            if not re.fullmatch(r"yolo[\w-]+\.pt", name):
+                raise ValueError("no such file")
+            file = home / name
+            if not file.is_file():
+                torch.hub.download_url_to_file(f"{YOLO_RELEASE}/{name}", str(file))
+        os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+        os.environ.setdefault("YOLO_CONFIG_DIR", str(home))
+        originals = Image.open, torch.save  # the import replaces both, for the whole process
+        from ultralytics import YOLO
+
+        Image.open, torch.save = originals
+        return YOLO(file.resolve())

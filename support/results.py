@@ -1,0 +1,63 @@
+"""Scores and sample captions, laid out for a terminal."""
+
+import textwrap
+from itertools import groupby
+from typing import Any
+
+from support.console import printable
+
+COLUMNS = {
+    "bleu1": "BLEU-1",
+    "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3",
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge": "ROUGE-L",
+    "cider": "CIDEr",
+    "ne_precision": "Entity P",
+    "ne_recall": "Entity R",
+}
+WIDTH = 100
+
+
+def table(result: dict[str, Any]) -> str:
+    """A row for the system, or for each of MSSRD's stages, under what was scored and how."""
+    rows = {f"stage {i}": scores for i, scores in enumerate(result.get("stages", []))}
+    rows = rows or {result["system"]: result}
+    keys, margin = [key for key in COLUMNS if key in result], max(map(len, rows))
+
+    facts = [f"{result['images']:,} images", f"{result['protocol']} protocol"]
+    if "data" in result:
+        kind = " (synthetic)" if result["synthetic"] else ""
+        facts.insert(0, f"{result['data']}{kind}, {result['split']} split")
+    labels = {"decode": "{} decoding", "shuffle": "{} shuffled", "tagger": "entities by {}"}
+    facts += [label.format(result[key]) for key, label in labels.items() if result.get(key)]
+
+    lines = ["; ".join(facts), "", " " * margin + "".join(f"{COLUMNS[key]:>10}" for key in keys)]
+    for name, scores in rows.items():
+        cells = ("-" if scores[key] is None else f"{scores[key]:.2f}" for key in keys)
+        lines.append(name.ljust(margin) + "".join(f"{cell:>10}" for cell in cells))
+    return "\n".join(lines + result["notes"])
+
+
+def samples(records: list[dict[str, Any]], articles: int) -> str:
+    """A few articles from all over the split, with each caption beside its reference."""
+    groups = [list(group) for _, group in groupby(records, lambda record: record["article"])]
+    lines = []
+    for group in groups[:: max(1, len(groups) // articles)][:articles]:
+        lines.append(printable(f"{group[0]['title']} [{group[0]['article']}]".strip()))
+        for record in group[: 1 if "stages" in group[0] else 3]:
+            texts = {f"stage {i}": text for i, text in enumerate(record.get("stages", []))}
+            texts = (texts or {"generated": record["generated"]}) | {
+                "reference": record["references"][0]
+            }
+            lines += [labelled(label, text) for label, text in texts.items()] + [""]
+    return "\n".join(lines)
+
+
+def labelled(label: str, text: str) -> str:
+    head = f"  {label:<11}"
+    wrapped = textwrap.fill(
+        printable(text), WIDTH, initial_indent=head, subsequent_indent=" " * len(head)
+    )
+    return wrapped or head

@@ -1,0 +1,148 @@
+"""Run folders: config.json, log.jsonl, and the checkpoints best.pt and last.pt."""
+
+import json
+import os
+import pickle
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from itertools import count, islice
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from support.console import UserError, command
+from support.presets import Config
+
+FORMAT = 1
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the training data decided. With the config, it is all that rebuilds a model."""
+
+    data: str  # the corpus folder
+    fingerprint: str  # of its articles.jsonl
+    synthetic: bool  # whether that is the toy corpus
+    vocabulary: list[Any]  # MSSRD's words, or ConCaps's byte pairs (empty if all are kept)
+    widths: dict[str, int]  # of each kind of feature
+    brought: list[str]  # the kinds of feature that came with the corpus
+    text_states: int = 0  # how many the layer mix weighs
+    tagger: str = ""  # what found the entities for the fakes
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @staticmethod
+    def new(out: Path | None, config: Config) -> "Run":
+        """A place for a new run, which is never an old run's. Nothing is written yet."""
+        if out is None:
+            names = (RUNS / f"{config.model}-{config.preset}-{n}" for n in count(1))
+            return Run(next(name for name in names if not name.exists()))
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UserError(f"{out} exists; choose another --out, or add --resume to continue it")
+        return Run(out)
+
+    @staticmethod
+    def find(folder: Path | None, holding: str) -> "Run":
+        """The run in `folder`; with no folder, the run in runs/ that was last trained."""
+        if folder is not None:
+            if not (folder / holding).is_file():
+                raise UserError(
+                    f"{folder} has no {holding}; name a folder that train.py has filled"
+                )
+            return Run(folder)
+        folders = [file.parent for file in RUNS.glob(f"*/{holding}")]
+        if not folders:
+            raise UserError(
+                f"there is no trained run in {RUNS}/ yet; make one with {command('train')}"
+            )
+
+        def last_trained(folder: Path) -> int:
+            files = (folder / name for name in (holding, "log.jsonl"))
+            return max(file.stat().st_mtime_ns for file in files if file.exists())
+
+        return Run(max(folders, key=last_trained))
+
+    def create(self, config: Config, setup: Setup) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        facts = {name: value for name, value in asdict(setup).items() if name != "vocabulary"}
+        text = json.dumps({"format": FORMAT} | asdict(config) | facts, indent=2) + "\n"
+        write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
+
+    def settings(self) -> tuple[Config, dict[str, Any]]:
+        """The config in config.json, and all that the file holds."""
+        file = self.folder / "config.json"
+        try:
+            stored = known_format(json.loads(file.read_bytes()), file)
+            return read_config(stored), stored
+        except (ValueError, TypeError, KeyError) as error:
+            raise UserError(f"{file} is damaged; restore it, or start a new run") from error
+
+    def open_log(self, steps: int) -> IO[str]:
+        """The log, to append to, cut back to the `steps` that the last checkpoint holds."""
+        with (self.folder / "log.jsonl").open("a+b") as file:
+            file.seek(0)
+            file.truncate(sum(map(len, islice(file, steps))))
+        return (self.folder / "log.jsonl").open("a", encoding="utf-8", buffering=1)
+
+    def save(self, name: str, config: Config, setup: Setup, **state: Any) -> None:
+        checkpoint = {"format": FORMAT, "config": asdict(config), "setup": asdict(setup), **state}
+        try:
+            write_whole(self.folder / name, lambda file: torch.save(checkpoint, file))
+        except (OSError, RuntimeError) as error:
+            raise UserError(
+                f"could not write {self.folder / name}; earlier checkpoints are intact, so free "
+                "some disk space and add --resume"
+            ) from error
+
+    def load(self, name: str) -> dict[str, Any]:
+        """A checkpoint, on the CPU, with its `config` and `setup` as objects."""
+        file = self.folder / name
+        try:
+            stored = known_format(torch.load(file, map_location="cpu", weights_only=True), file)
+            return stored | {
+                "config": read_config(stored["config"]),
+                "setup": Setup(**stored["setup"]),
+            }
+        except (
+            pickle.PickleError,
+            OSError,
+            RuntimeError,
+            EOFError,
+            LookupError,
+            TypeError,
+        ) as error:
+            raise UserError(
+                f"{file} is damaged, or is not one of our checkpoints; restore it, or train again"
+            ) from error
+
+
+def known_format(stored: Any, file: Path) -> dict[str, Any]:
+    if stored["format"] != FORMAT:
+        raise UserError(
+            f"{file} has format {stored['format']}, and this version reads {FORMAT}; "
+            "upgrade ConCaps"
+        )
+    return stored
+
+
+def read_config(stored: dict[str, Any]) -> Config:
+    values = {each.name: stored[each.name] for each in fields(Config) if each.name in stored}
+    return Config(**values | {"lambdas": tuple(stored["lambdas"])})
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Write beside `path` and rename, so that a crash leaves the old file or the new one."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

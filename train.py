@@ -1,0 +1,105 @@
+"""Train ConCaps or MSSRD. With no flags: the small ConCaps model, on the toy corpus."""
+
+import argparse
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sources import toy
+from support.console import Parser, UserError, command, notice, run_command
+from support.corpus import Corpus, write_corpus
+from support.presets import Config, add_flags, flag, given, preset
+
+TOY = Path("corpora/toy")
+MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner")
+
+
+def make_parser() -> Parser:
+    parser = Parser(description=__doc__)
+    parser.add_argument("--data", type=Path, metavar="DIR", help=f"a corpus (default: {TOY})")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="default: a new folder in runs/")
+    parser.add_argument("--resume", action="store_true", help="go on with --out, or the latest run")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    add_flags(parser)
+    return parser
+
+
+def settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given. Local models get full paths, so that a run works from anywhere."""
+    values = given(args)
+    for name in MODEL_FILES:
+        if values.get(name) and Path(values[name]).exists():
+            values[name] = str(Path(values[name]).resolve())
+    return values
+
+
+def open_corpus(folder: Path | None) -> Corpus:
+    if folder is None and not TOY.exists():
+        notice(f"Writing the toy corpus to {TOY}.")
+        with write_corpus(TOY) as writer:
+            toy.build(writer)
+    return Corpus(folder or TOY)
+
+
+def refuse_changes(
+    config: Config, stored: dict[str, Any], wanted: dict[str, Any], corpus: Corpus
+) -> None:
+    """A resumed run keeps its settings and its data."""
+    was = asdict(config)
+    if changes := [f"{flag(k)} {was[k]}, not {v}" for k, v in wanted.items() if v != was[k]]:
+        raise UserError(f"the run has {'; '.join(changes)}; leave that out, or start a new run")
+    if corpus.fingerprint != stored["fingerprint"]:
+        raise UserError(
+            f"{corpus.file} is not the corpus that the run began with ({stored['data']}, "
+            f"fingerprint {stored['fingerprint']}); give --data that corpus, or start a new run"
+        )
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    wanted = settings(args)
+    config = Config() if args.resume else preset(**wanted)
+
+    # PyTorch takes seconds to import, which --help and a mistyped flag should not wait for.
+    from extras import news, paragraphs
+    from extras.examples import select
+    from support.device import choose_device
+    from support.runs import Run
+    from support.training import Trainer
+
+    device = choose_device(args.device)
+    if args.resume:
+        run = Run.find(args.out, holding="config.json")
+        config, stored = run.settings()
+        corpus = Corpus(args.data or Path(stored["data"]))
+        refuse_changes(config, stored, wanted, corpus)
+    else:
+        Run.new(args.out, config)
+        corpus = open_corpus(args.data)
+
+    paper: Any = news if config.model == "concaps" else paragraphs
+    inputs = paper.Inputs(config, device)
+    train = select(corpus, "train", inputs.pictures)
+    val = select(corpus, "val", inputs.pictures, required=False)
+    if not val.groups:
+        notice("Warning: there is no validation picture, so the last weights count as the best.")
+    task = paper.training_task(inputs, train, val, synthetic=toy.is_toy(corpus))
+
+    if not args.resume:
+        run = Run.new(args.out, config)  # again: another run may have begun while features filled
+        run.create(config, task.setup)
+    elif task.setup.tagger != stored["tagger"]:
+        raise UserError(f"the run's entities came from {stored['tagger']}; install that tagger")
+    trainer = Trainer(task, run, device)
+    notice(
+        f"Run {run.folder}: {config.model}, preset {config.preset}, "
+        f"{sum(weight.numel() for weight in trainer.weights):,} trainable weights, "
+        f"{len(train):,} images of {corpus.folder}, on {device}."
+    )
+    trainer.train()
+    print(f"Trained {run.folder}. Next: {command('evaluate')} --run {shlex.quote(str(run.folder))}")
+
+
+if __name__ == "__main__":
+    run_command(main)
