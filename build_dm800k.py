@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, notice, run_command
+from support.console import Parser, UserError, at_least, command, notice, run_command
 from support.corpus import SPLITS, Corpus, write_corpus
 
 
@@ -55,7 +55,7 @@ def print_next_step(corpus: Corpus, images: bool) -> None:
         notice(f"Warning: no article is in {' or '.join(empty)}.")
     if any(picture.path for article in corpus for picture in article.pictures):
         data = shlex.quote(str(corpus.folder))
-        print(f"Next: python train.py --model concaps --data {data} --preset paper")
+        print(f"Next: {command('train')} --model concaps --data {data} --preset paper")
     else:
         cure = "with the images in reach" if images else "without --no-images"
         print(f"No picture has an image file yet. To train, rerun with --overwrite and {cure}.")

@@ -16,7 +16,7 @@ from support.sentences import sentences
 INLINE = {
     *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "code", "data", "del", "dfn", "em", "font"),
     *("i", "img", "ins", "kbd", "mark", "nobr", "noscript", "picture", "q", "s", "samp", "small"),
-    *("source", "span", "strike", "strong", "sub", "sup", "time", "tt", "u", "var", "wbr", "br"),
+    *("source", "span", "strike", "strong", "sub", "sup", "time", "tt", "u", "var", "wbr"),
 }
 EMPHASIS = {"em", "i", "small", "sub", "sup", "cite"}
 OTHER_MEDIA = {"video", "audio", "iframe", "object"}
@@ -41,6 +41,7 @@ class Image:
     doubtful: bool  # part of the article only if it has a caption
     teaser: bool  # links to another page
     fallback: bool  # in <noscript>
+    twinned: bool = False
     caption: str = ""
     credit: str = ""
 
@@ -75,7 +76,7 @@ class Walker:
             context.add("away")
         if MARGIN in element.attrib:
             context.add("margin")
-        if element.tag not in INLINE or (element.tag == "br" and follows_break(element)):
+        if is_block(element):
             self.end_line()
             self.items.append([])
         self.contexts.append(self.contexts[-1] | context)
@@ -90,22 +91,25 @@ class Walker:
         links = [link for link in element.iter("a") if leads_away(link)]
         linked = "away" in self.contexts[-1] or text_of(element) in map(text_of, links)
         caption = figures.read_caption(element)
-        last = self.items[-1][-1] if self.items[-1] else None
-        if linked and caption.text and isinstance(last, Image) and last.teaser:
+        last = self.last_image()
+        if linked and caption.text and last and last.teaser:
             caption = Caption()  # the headline of another story
         self.items[-1].append(caption)
         self.contexts.append(frozenset({"settled"}))
 
     def close(self, element: HtmlElement) -> None:
-        is_block = element.tag not in INLINE or (element.tag == "br" and follows_break(element))
-        if "settled" not in self.contexts.pop() and is_block:
+        if "settled" not in self.contexts.pop() and is_block(element):
             self.end_line()
             items = self.items.pop()
             if figures.is_figure(element):
                 items = settle_figure(items)
             elif any(isinstance(item, Image) for item in items):
                 items = settle(items)
+            elif element.tag == "tr":
+                items = join_cells(items)
             self.items[-1] += items
+        elif element.tag in EMPHASIS and self.last_image() and ends_line(element):
+            self.end_line()  # an italic line under a picture, with more text in its paragraph
         self.write(element.tail)
 
     def add_image(self, element: HtmlElement) -> None:
@@ -118,11 +122,17 @@ class Walker:
         self.end_line()
         label = element.get("data-label", "")
         image = Image(address, label, doubtful, "away" in context, "noscript" in context)
-        last = self.items[-1][-1] if self.items[-1] else None
-        if isinstance(last, Image) and image.fallback != last.fallback:  # one picture, given twice
-            self.items[-1][-1] = image if last.address.startswith("data:") else last
-        else:
-            self.items[-1].append(image)
+        last = self.last_image()
+        if last and not last.twinned and last.fallback != image.fallback and not doubtful:
+            last.twinned = not last.doubtful  # one picture, given with and without scripts
+            if last.twinned:
+                last.address = address if last.address.startswith("data:") else last.address
+                return
+        self.items[-1].append(image)
+
+    def last_image(self) -> Image | None:
+        """The picture that nothing has followed yet."""
+        return next((item for item in self.items[-1][-1:] if isinstance(item, Image)), None)
 
     def write(self, text: str | None) -> None:
         if text:
@@ -141,10 +151,27 @@ class Walker:
             self.items[-1].append(Text(text, emphasised and not link, paragraph, link))
 
 
-def follows_break(element: HtmlElement) -> bool:
-    """Two line breaks in a row end a paragraph."""
+def is_block(element: HtmlElement) -> bool:
+    """Whether it ends a paragraph, as the second of two line breaks does too."""
+    if element.tag != "br":
+        return element.tag not in INLINE
     before = element.getprevious()
     return before is not None and before.tag == "br" and not (before.tail or "").strip()
+
+
+def ends_line(element: HtmlElement) -> bool:
+    following = element.getnext()
+    if (element.tail or "").strip(" "):
+        return element.tail.lstrip(" ").startswith("\n")
+    return following is not None and following.tag == "br"
+
+
+def join_cells(items: list[Item]) -> list[Item]:
+    """A row of data is one paragraph. Tables also lay out pages: those rows are left alone."""
+    cells = [item for item in items if isinstance(item, Text) and not item.paragraph]
+    if len(cells) < max(2, len(items)) or any(cell.emphasised for cell in cells):
+        return items
+    return [Text(", ".join(cell.text for cell in cells if cell.text and not cell.margin))]
 
 
 def give(images: list[Image], captions: list[Caption]) -> None:
@@ -190,7 +217,12 @@ def settle_figure(items: list[Item]) -> list[Item]:
     if not seen:
         return [Text("")]
     settle(parts)
-    loose = [figures.split_credit(t.text) if t.paragraph else Caption(credit=t.text) for t in texts]
+    loose = [
+        figures.split_credit(item.text)
+        if item.paragraph or len(item.text.split()) >= QUOTED_WORDS
+        else Caption(credit=item.text)
+        for item in texts
+    ]
     give(list(seen.values()), loose)
     return [*seen.values(), Text("")]
 
@@ -218,12 +250,13 @@ def read_blocks(body: HtmlElement) -> tuple[str | Picture, ...]:
     certain = {item.address for item in items if isinstance(item, Image) and not item.doubtful}
     blocks: list[str | Picture] = []
     for item in items:
-        if isinstance(item, Text) and not item.margin:
-            if not ADVERT.fullmatch(item.text) and not SIGNPOST.fullmatch(item.text):
+        if isinstance(item, Text):
+            if not (item.margin or ADVERT.fullmatch(item.text) or SIGNPOST.fullmatch(item.text)):
                 blocks.append(item.text)
-        elif isinstance(item, Image) and not ADVERT.fullmatch(item.caption):
-            if not item.doubtful or (item.caption and item.address not in certain):
-                label = figures.split_credit(item.label)
+        elif isinstance(item, Image) and not ADVERT.fullmatch(item.caption or item.label):
+            label = figures.split_credit(item.label)
+            captioned = item.caption or (len(label.text.split()) > 2 and not item.teaser)
+            if not item.doubtful or (captioned and item.address not in certain):
                 caption, credit = item.caption or label.text, item.credit or label.credit
                 blocks.append(Picture(caption=caption, credit=credit, url=item.address))
     return without_captions(blocks)
@@ -233,15 +266,26 @@ def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
     """Pages repeat captions in galleries, and copy sentences into them. A model must not see it."""
     pictures = [block for block in blocks if isinstance(block, Picture)]
     labels = {text.rstrip(".") for p in pictures for text in (p.caption, p.credit) if text}
-    whole = "\n".join(block for block in blocks if isinstance(block, str))
-    captions = dict.fromkeys(picture.caption.rstrip(".") for picture in pictures)
-    quoted = [text for text in captions if len(text.split()) >= QUOTED_WORDS and text in whole]
+    blocks = [b for b in blocks if isinstance(b, Picture) or b.rstrip(".") not in labels]
+    whole = " ".join(block for block in blocks if isinstance(block, str))
+    for caption in dict.fromkeys(picture.caption.rstrip(".") for picture in pictures):
+        if len(caption.split()) >= QUOTED_WORDS:  # it may run over several paragraphs
+            whole = whole.replace(caption, "\0" * len(caption))
 
-    def clean(paragraph: str) -> str:
-        for caption in quoted:
-            if caption in paragraph:
-                kept = sentences(paragraph.replace(caption, "\0"))
-                paragraph = " ".join(sentence for sentence in kept if "\0" not in sentence)
-        return "" if paragraph.rstrip(".") in labels else paragraph
+    kept: list[str | Picture] = []
+    start = 0
+    for block in blocks:
+        if isinstance(block, str):
+            masked, start = whole[start : start + len(block)], start + len(block) + 1
+            block = unmasked_sentences(block, masked) if "\0" in masked else block
+        kept.append(block)
+    return tuple(filter(None, kept))
 
-    return tuple(filter(None, (clean(b) if isinstance(b, str) else b for b in blocks)))
+
+def unmasked_sentences(paragraph: str, masked: str) -> str:
+    kept, start = [], 0
+    for sentence in sentences(paragraph):
+        if "\0" not in masked[start : start + len(sentence)]:
+            kept.append(sentence)
+        start += len(sentence) + 1
+    return " ".join(kept)

@@ -16,7 +16,7 @@ from typing import TypeVar
 from sources.addresses import unpack
 from sources.files import ImageFolder
 from sources.markup import BadPage
-from support.console import UserError, notice, progress
+from support.console import UserError, notice, printable, progress
 from support.corpus import Article, CorpusWriter, Picture
 from support.download import Policy, download, file_name
 
@@ -30,7 +30,10 @@ class Tally:
         self.names: dict[str, list[str]] = defaultdict(list)
 
     def add(self, reason: str, name: object) -> None:
-        self.names[reason].append(str(name)[:200])
+        self.names[reason].append(printable(str(name)[:200]))
+
+    def total(self) -> int:
+        return sum(map(len, self.names.values()))
 
     def lines(self) -> list[str]:
         return [f"{why} ({len(names):,}, such as {names[0]})" for why, names in self.names.items()]
@@ -56,7 +59,12 @@ def find_pages(folder: Path, suffixes: set[str]) -> dict[str, Path]:
         raise UserError(f"{folder} has no page ({kinds}); give the folder that holds the pages")
     stems = Counter(page.with_suffix("") for page in pages)
     ids = (page if stems[page.with_suffix("")] > 1 else page.with_suffix("") for page in pages)
-    return dict(sorted((name.as_posix(), folder / page) for name, page in zip(ids, pages)))
+    return dict(sorted((page_id(name), folder / page) for name, page in zip(ids, pages)))
+
+
+def page_id(path: Path) -> str:
+    """Old archives unpack to file names that are not UTF-8."""
+    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
 def read_pages(
@@ -133,8 +141,8 @@ class PictureStore:
         self.writer, self.folder = writer, folder
         self.local, self.lost = ImageFolder(writer, folder), Tally()
         self.failures: dict[str, str] = {}
-        # Beside the corpus, since the writer's own folder (.NAME.partial) does not outlive a kill.
-        self.downloads = writer.folder.with_name(f"{writer.folder.stem.lstrip('.')}.downloads")
+        work = writer.folder.parent  # .NAME.partial, beside the corpus; a rerun clears it
+        self.downloads = work.with_name(f"{work.stem[1:]}.downloads")
 
     def address_only(self, picture: Picture) -> Picture:
         if picture.path and (file := Path(picture.path)).is_relative_to(self.folder):
@@ -151,7 +159,7 @@ class PictureStore:
         return replace(picture, path=self.link(picture.url))
 
     def copy(self, file: Path) -> str:
-        """`file` has its links resolved, so it is where it seems to be."""
+        """Neither "../", an absolute path nor a symbolic link leads out of the folder."""
         if not os.path.isfile(file):  # noqa: PTH113 (pathlib raises on an overlong name)
             self.lost.add("missing file", file)
         elif not file.resolve().is_relative_to(self.folder):

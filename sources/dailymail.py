@@ -26,7 +26,7 @@ BODY = "//*[@id='js-article-text'] | //div[contains(concat(' ', @class, ' '), ' 
 # What only the Mail's markup has: modules, video players, embedded posts, and everything below.
 MODULE = re.compile(
     r"column-content|moduleFull|moduleHalf|mol-video|vjs-|video-item|rotator|articleIconLinks"
-    r"|articleTopicsRow|external-source-links|topcommenter|count-(number|text)|twitter-tweet"
+    r"|articleTopicsRow|external-source-links|topcommenter|rc-title|count-(number|text)|twitter-tweet"
     r"|instagram-media|mol-embed|fff-|puff"
 )
 OLD_BYLINE = ".//p[.//a[@class='author'] or .//*[contains(@class, 'article-timestamp')]]"
@@ -56,7 +56,7 @@ def clear_body(root: HtmlElement, body: HtmlElement) -> str:
     for element in body.iterdescendants():
         if MODULE.search(f"{element.get('class', '')} {element.get('id', '')}"):
             unwanted += [element] if not element.xpath(".//*[@class='imageCaption']") else []
-    for headline in (body.xpath(".//h1") or body.xpath("./h2"))[:1]:
+    for headline in body.xpath("./h2 | .//h1")[:1]:
         title = layout.text_of(headline) or title
         unwanted += [headline, *headline.xpath(SUMMARY)]
     for element in unwanted:
@@ -137,9 +137,11 @@ def build(
             elif split := listed_split(splits, pages[name].stem, address):
                 listed += 1
                 yield replace(article, id=name, split=split)
-            else:
+            elif splits:  # its split depends on whether any article is listed
                 unlisted.append(replace(article, id=name))
-        if not listed and not unlisted:
+            else:
+                yield replace(article, id=name, split=split_by_hash(name))
+        if skipped.total() == len(pages):
             raise UserError(
                 f"no usable page in {downloads}: {', '.join(skipped.lines())}; "
                 "give a folder of Daily Mail articles, or use prepare.py pages for other sites"
@@ -147,7 +149,7 @@ def build(
         skipped.report("Pages left out")
         if unlisted and listed:  # the official val and test sets stay as they are
             notice(f"{len(unlisted):,} article(s) are in no URL list, and go to train.")
-        elif unlisted:
+        elif not listed:
             cause = (
                 "No article is in the URL lists" if splits else "Found no URL lists (--url-lists)"
             )

@@ -41,7 +41,9 @@ def image_address(image: HtmlElement) -> str:
     sources = image.xpath("ancestor::picture[1]//source")
     sets = (element.get(name, "") for element in (image, *sources) for name in SOURCE_SETS)
     source = image.get("src", "").strip()
-    for address in (*(image.get(name, "") for name in LAZY_SOURCES), source, *map(largest, sets)):
+    saved = source if "_files/" in source else ""  # the copy that a browser saved with the page
+    lazy = (image.get(name, "") for name in LAZY_SOURCES)
+    for address in (saved, *lazy, source, *map(largest, sets)):
         if address.strip() and not PLACEHOLDER.search(address.strip().partition("?")[0][:2000]):
             return address.strip()
     embedded = re.match(r"data:image/(?!svg|gif;base64,.{0,100}$)", source)
@@ -90,7 +92,7 @@ def is_credit(element: HtmlElement) -> bool:
 def is_figure(element: HtmlElement) -> bool:
     """A frame whose text all belongs to its picture."""
     if element.tag == "figure":
-        return True
+        return len(element.findall("p")) <= 2  # more, and it was left open by mistake
     if not element.attrib or not ("figure" in names(element) or has_caption_name(element)):
         return False
     small = len(element.findall(".//p")) <= 2 and next(element.iter(*HEADINGS), None) is None
@@ -105,6 +107,8 @@ def read_caption(element: HtmlElement) -> Caption:
         return whole if both else Caption(credit=text_of(element))
     credits = []
     for part in list(element.iterdescendants()):
+        if element not in part.iterancestors():
+            continue  # erased with its parent
         if is_credit(part):
             credits.append(text_of(part))
             erase(part)
@@ -115,7 +119,7 @@ def read_caption(element: HtmlElement) -> Caption:
 
 
 def split_credit(text: str) -> Caption:
-    """ "A quay. Photograph: Ann Lee" has a credit; "Image: The star has a new one" has none."""
+    """A credit is a label and mostly names: "Photo: Ann Lee", not "Image: She is in a new one"."""
     for start in range(max(0, len(text) - 150), len(text)):
         if match := CREDIT.match(text, start):
             credit = match["credit"]

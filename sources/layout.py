@@ -129,16 +129,25 @@ def remove_furniture(root: HtmlElement, spared: set[HtmlElement]) -> None:
     """Names can mislead, so what holds most of the text stays; only comments may outweigh it."""
     named = {e: names(e) for e in root.iter() if e not in spared and e.tag != "body"}
     for element, words in named.items():
-        if COMMENTS.intersection(words):
+        if COMMENTS.intersection(words) and not is_phrase(element):
             erase(element)
     prose = prose_lengths(root)
     for element, words in named.items():
         if prose[element] > prose[root] / 2 and element.tag not in ("nav", "aside", "footer"):
             continue
+        if is_phrase(element) and not UNSEEN.search(" ".join(words)):
+            continue
         if is_furniture(element, words):
             erase(element)
         elif is_margin(element, words):
             element.set(MARGIN, "")
+
+
+def is_phrase(element: HtmlElement) -> bool:
+    """Words within a sentence, such as an author's name or a sponsored link."""
+    if element.tag not in ("a", "span") or len(element) or element.getparent() is None:
+        return False
+    return element.getparent().tag == "p" and len(element.getparent().text or "") > 10
 
 
 def is_furniture(element: HtmlElement, words: list[str]) -> bool:

@@ -20,7 +20,7 @@ SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES
 
 
 def read_page(path: Path) -> Article:
-    """The title, paragraphs and pictures. A local picture has an absolute `path`, others a `url`."""
+    """Title, paragraphs and pictures. A local picture has an absolute `path`, others a `url`."""
     article = parse_page(path)
     return with_pictures(
         article, lambda p: unpack(p, Path(scratch().name)) if is_embedded(p) else p
@@ -37,7 +37,8 @@ def parse_page(path: Path) -> Article:
     root = read_tree(path)
     base = base_address(root)
     title, body = dailymail.find_article(root) or find_article(root)
-    article = Article(path.stem, split_by_hash(path.stem), title, read_blocks(body))
+    name = collect.page_id(Path(path.stem))
+    article = Article(name, split_by_hash(name), title, read_blocks(body))
     return with_pictures(article, lambda picture: locate(picture, path, base))
 
 

@@ -1,7 +1,6 @@
 """Download images: several at a time, gently, with retries, and never the same one twice."""
 
 import hashlib
-import os
 import threading
 import time
 from collections.abc import Iterable
@@ -95,7 +94,7 @@ class Downloader:
     def outcome(self, url: str) -> tuple[str, str]:
         """The address, and why it failed: "" if its file is there."""
         target = self.folder / file_name(url)
-        partial, dead = target.with_suffix(f".{os.getpid()}.part"), target.with_suffix(".dead")
+        partial, dead = target.with_suffix(".part"), target.with_suffix(".dead")
         if target.is_file():
             return url, ""
         if dead.is_file() and (reason := dead.read_text(encoding="utf-8")):

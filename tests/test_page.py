@@ -1,0 +1,390 @@
+import base64
+import codecs
+import os
+import unicodedata
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from serving import jpeg, serve
+
+import prepare
+from sources import markup
+from sources.figures import Caption, split_credit
+from sources.page import fetch_pictures, read_page
+from support.console import UserError
+from support.corpus import Corpus
+
+FIRST = "The ferry left the harbour at dawn, with forty passengers and a piano on board."
+LAST = "It reached the island by noon, and the piano was carried up to the old school."
+FIGURE = '<figure><img src="a.jpg"><figcaption>The quay</figcaption></figure>'
+
+
+def read(folder, text, name="page.html"):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_page(folder / name)
+
+
+def outline(article):
+    """Paragraphs as they are, and pictures as (file name, caption)."""
+    return [
+        block if isinstance(block, str) else (Path(block.path or block.url).name, block.caption)
+        for block in article.blocks
+    ]
+
+
+def within_article(html):
+    return f"<article><h1>Ferry</h1><p>{FIRST}</p>{html}<p>{LAST}</p></article>"
+
+
+A, B = '<img src="a.jpg">', '<img src="b.jpg">'
+QUAY, MAST = "<figcaption>The quay</figcaption>", "<figcaption>A mast</figcaption>"
+ONE, TWO = [("a.jpg", "The quay")], [("a.jpg", "The quay"), ("b.jpg", "A mast")]
+
+
+@pytest.mark.parametrize(
+    ("html", "pictures"),
+    [
+        (FIGURE, ONE),
+        (f"<figure>{QUAY}{A}</figure>", ONE),
+        (f"<figure><div>{A}{QUAY}</div>{QUAY}</figure>", ONE),
+        (f"<figure>{A}{B}{QUAY}</figure>", [*ONE, ("b.jpg", "The quay")]),
+        (f"<figure>{A}{QUAY}{B}{MAST}</figure>", TWO),
+        (f"<figure>{QUAY}{A}{MAST}{B}</figure>", TWO),
+        (f"<figure>{FIGURE}<figure>{B}</figure>{MAST}</figure>", TWO),
+        (f"<figure>{A}<p>The quay</p></figure>", ONE),
+        (f"<figure>{A}<span>Agency</span>{QUAY}</figure>", ONE),
+        (f'<figure><a href="/wiki/Quay">{A}</a>{QUAY}</figure>', ONE),
+        (f"<figure><button>{A}Enlarge</button>{QUAY}</figure>", ONE),
+        (
+            f'<figure>{A}<figcaption><i class="sr-only">Caption,</i>The quay</figcaption></figure>',
+            ONE,
+        ),
+        (f'<div class="wp-caption">{A}<p class="wp-caption-text">The quay</p></div>', ONE),
+        (f'<div>{A}</div><div class="photoCaption">The quay</div>', ONE),
+        (f"<table><caption>The quay</caption><tr><td>{A}</td></tr></table>", ONE),
+        (
+            f'<table><tr><td>{A}<td>{B}<tr><td class="caption">The quay<td class="caption">A mast'
+            "</table>",
+            TWO,
+        ),
+        (f"<p>{A}<br><em>The quay</em></p>", ONE),
+        (f"<p>{A}</p><p>Figure 2: The quay</p>", [("a.jpg", "Figure 2: The quay")]),
+        (f"<aside>{FIGURE}<p>A quote pulled out of the text</p></aside>", ONE),
+        (f'{FIGURE}<div class="lightbox">{FIGURE}</div>', ONE),
+        (f"{B}{FIGURE}", [("b.jpg", ""), *ONE]),
+        (f'<a href="big.jpg">{A}</a><p>Photo: Ann Lee</p>', [("a.jpg", "")]),
+        (f"{A}<figure><video></video>{QUAY}</figure>", [("a.jpg", "")]),
+        (f'{A}<div><iframe></iframe><p class="caption">A film</p></div>', [("a.jpg", "")]),
+        (f'<div id="i-47ad21" class="has-sidebar kAdXqz">{A}</div>', [("a.jpg", "")]),
+        (f'<section id="related-work">{FIGURE}</section>', ONE),
+    ],
+)
+def test_each_picture_gets_its_own_caption(tmp_path, html, pictures):
+    assert outline(read(tmp_path, within_article(html))) == [FIRST, *pictures, LAST]
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        '<img src="data:image/gif;base64,R0lGODlh" data-src="a.jpg">',
+        '<img src="img/grey-placeholder.png"><img src="a.jpg">',
+        '<img srcset="w_1,h_1/small.jpg 200w,a.jpg 900w, mid.jpg 400w">',
+        '<picture><source srcset="a.jpg"><img src="blank.gif"></picture>',
+        f'<img data-src="a.jpg"><noscript>{A}</noscript>',
+        f'<div data-src="a.jpg"><noscript>{A}</noscript></div>',
+        '<img src="page_files/a.jpg" data-src="https://example.org/far.jpg">',
+    ],
+)
+def test_lazy_pictures_are_found_once(tmp_path, html):
+    assert outline(read(tmp_path, within_article(html))) == [FIRST, ("a.jpg", ""), LAST]
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        f'<div class="relatedStories">{FIGURE}</div>',
+        f'<div class="ad-slot">{A}</div>',
+        f'<a href="/shop" rel="sponsored">{A}</a>',
+        f"<figure>{A}<figcaption>Advertisement</figcaption></figure>",
+        f'<a href="/other-story">{A}<h3>Another story</h3></a>',
+        f'<a href="/other-story">{FIGURE}</a>',
+        f'<figure><a href="/b">{A}</a><figcaption><a href="/b">More</a></figcaption></figure>',
+        f'<aside>{FIGURE}<a href="/other-story">Another story</a></aside>',
+        f"<nav>{A}</nav>",
+        '<img src="site-logo.png"><img src="t.gif" width="1" height="1">',
+        f'<div class="byline">{A} By Ann Lee</div>',
+        f'<div style="display: none">{A}Hidden words</div>',
+        f'<div id="comments">{A}<p>{"A reader writes at great length. " * 50}</p></div>',
+        "<script>var p = '<p>code</p>'</script><!-- <p>a remark</p> -->",
+    ],
+)
+def test_furniture_is_left_out(tmp_path, html):
+    assert outline(read(tmp_path, within_article(html))) == [FIRST, LAST]
+
+
+@pytest.mark.parametrize("frame", ["main", "article", "div", "form", 'div class="sidebar-layout"'])
+def test_the_article_is_found_among_the_site(tmp_path, frame):
+    page = f"""<title>Ferry | The Gazette</title>
+        <header><h1><a href="/">The Gazette</a></h1>{B}</header>
+        <div><h1>Ferry</h1>{FIGURE}<{frame}><p>{FIRST}<p>{LAST}</{frame.split()[0]}></div>
+        <aside><figure>{B}{MAST}</figure></aside><footer>{B}<p>All rights reserved.</p></footer>"""
+    article = read(tmp_path, page)
+    assert (article.title, outline(article)) == ("Ferry", [*ONE, FIRST, LAST])
+
+
+def test_text_keeps_its_words_and_its_breaks(tmp_path):
+    html = f"""{FIGURE}A <b>bold</b>er<br>line <img src="smile.png" width="16"> ends<br><br>Next
+        <p>It was written by <a class="author" href="/ann">Ann</a> alone.
+        <ul><li>One<li>Two</ul><table><tr><td>Oslo<td>12</table></body></html><p>After"""
+    expected = ["A bolder line ends", "Next", "It was written by Ann alone.", "One", "Two"]
+    assert read(tmp_path, html).paragraphs == [*expected, "Oslo, 12", "After"]
+
+
+def test_a_caption_that_the_text_repeats_is_taken_out(tmp_path):
+    html = f"""<p>It was cold. {FIRST} Gulls followed.</p><p>The quay</p><p>The quay is old.</p>
+        {FIGURE}<figure>{B}<figcaption>{FIRST[:-1]}</figcaption></figure>"""
+    assert read(tmp_path, html).paragraphs == ["It was cold. Gulls followed.", "The quay is old."]
+
+
+def test_a_caption_made_of_two_paragraphs_is_taken_out(tmp_path):
+    figure = f"<figure>{A}<figcaption>{FIRST} {LAST}</figcaption></figure>"
+    assert read(tmp_path, f"<p>{FIRST}</p>{figure}<p>{LAST} So.</p>").paragraphs == ["So."]
+
+
+@pytest.mark.parametrize(
+    ("text", "caption", "credit"),
+    [
+        ("The quay. Photograph: Ann Lee/Agency", "The quay.", "Photograph: Ann Lee/Agency"),
+        ("The quay (photo by Ann Lee)", "The quay", "photo by Ann Lee"),
+        ("The quay | Image credit: Agency", "The quay", "Image credit: Agency"),
+        ("The quay © Ann Lee", "The quay", "© Ann Lee"),
+        ("Pictured: Ann Lee", "Pictured: Ann Lee", ""),
+        ("Image: She has made a new one", "Image: She has made a new one", ""),
+        ("A photo by the sea", "A photo by the sea", ""),
+    ],
+)
+def test_credits_by_their_wording(text, caption, credit):
+    assert split_credit(text) == Caption(caption, credit)
+
+
+def test_credits_by_their_markup(tmp_path):
+    html = f'<figure>{A}<figcaption>The quay <b class="credit">Ann Lee</b></figcaption></figure>'
+    (picture,) = read(tmp_path, html).blocks
+    assert (picture.caption, picture.credit) == ("The quay", "Ann Lee")
+
+
+@pytest.mark.parametrize(
+    ("markdown", "name", "caption"),
+    [
+        ("![The quay](a.jpg)", "a.jpg", "The quay"),
+        ('![Boats](a.jpg "The quay")', "a.jpg", "The quay"),
+        ("![Boats](a.jpg)\n*The quay*", "a.jpg", "The quay"),
+        ("![](a.jpg)\n\n_The quay_", "a.jpg", "The quay"),
+        ("![The quay][q]\n\n[q]: a.jpg", "a.jpg", "The quay"),
+        ("[![The quay](a.jpg)](https://example.org)", "a.jpg", "The quay"),
+        ("![The quay](my café.jpg){width=50%}", "my café.jpg", "The quay"),
+        ("![The harbour's icon](icon.jpg)", "icon.jpg", "The harbour's icon"),
+        ("![IMG_0042.jpg](a.jpg)", "a.jpg", ""),
+        (FIGURE, "a.jpg", "The quay"),
+    ],
+)
+def test_markdown(tmp_path, markdown, name, caption):
+    article = read(tmp_path, f"# Ferry\n\n{FIRST}\n\n{markdown}\n\n{LAST}\n", "page.md")
+    assert (article.title, outline(article)) == ("Ferry", [FIRST, (name, caption), LAST])
+
+
+def test_markdown_with_front_matter_a_bom_and_crlf(tmp_path):
+    text = f'\ufeff---\ntitle: "Ferry"\ndraft: no\n---\n![](a.jpg)\n*The quay*\n{LAST}\n'
+    article = read(tmp_path, text.replace("\n", "\r\n"), "a café.MD")
+    assert (article.title, outline(article)) == ("Ferry", [*ONE, LAST])
+
+
+@pytest.mark.parametrize(
+    ("text", "declared", "actual"),
+    [
+        ("The café’s £5", "", "utf-8"),
+        ("The café’s £5", "", "cp1252"),
+        ("The café’s £5", "utf-8", "utf-8-sig"),
+        ("The café’s £5", "utf-8", "utf-16"),
+        ("The café’s £5", "utf-8", "utf-16-be"),
+        ("The café’s £5", "utf-8", "cp1252"),
+        ("The CAFÉ’S £5", "iso-8859-1", "cp1252"),
+        ("The café’s £5", "iso-8859-1", "utf-8"),
+        ("The café’s £5", "no-such-thing", "utf-8"),
+        ("Паром ушёл", "windows-1251", "cp1251"),
+        ("港のフェリー", "Shift_JIS", "shift_jis"),
+    ],
+)
+def test_encodings(tmp_path, text, declared, actual):
+    page = f'<meta charset="{declared}"><p>{text}</p>'.encode(actual)
+    assert read(tmp_path, page).paragraphs == [text]
+
+
+def test_a_windows_byte_in_utf8(tmp_path):
+    assert read(tmp_path, "<p>é è ".encode() + b"\xa35").paragraphs == ["é è £5"]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "my pics/café.jpg",
+        "./my%20pics/caf%C3%A9.jpg?v=2",
+        "my pics\\CAFÉ.JPG",
+        unicodedata.normalize("NFD", "my pics/café.jpg"),
+        "/my pics/café.jpg",
+        "file://{folder}/my%20pics/café.jpg",
+    ],
+)
+def test_local_addresses(tmp_path, address):
+    file = tmp_path / "my pics" / "café.jpg"
+    file.parent.mkdir()
+    file.write_bytes(jpeg())
+    head = '<link rel="canonical" href="https://example.org/news/ferry">'
+    (picture,) = read(tmp_path, f'{head}<img src="{address.format(folder=tmp_path)}">').pictures
+    assert (picture.path, picture.url) == (str(file.resolve()), "")
+
+
+@pytest.mark.parametrize(
+    ("head", "address", "url"),
+    [
+        ("", "//example.org/a.jpg", "https://example.org/a.jpg"),
+        ('<base href="http://example.org/x/">', "a.jpg", "http://example.org/x/a.jpg"),
+        (
+            '<link rel="canonical" href="http://example.org/x">',
+            "/a.jpg",
+            "http://example.org/a.jpg",
+        ),
+    ],
+)
+def test_remote_addresses(tmp_path, head, address, url):
+    (picture,) = read(tmp_path, f'{head}<img src="{address}">').pictures
+    assert (picture.path, picture.url) == ("", url)
+
+
+EMBEDDED = f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg("in")).decode()}">'
+
+
+def test_an_embedded_picture_becomes_a_file(tmp_path):
+    assert Path(read(tmp_path, EMBEDDED).pictures[0].path).read_bytes() == jpeg("in")
+
+
+def test_sixty_pictures_and_no_text(tmp_path):
+    assert outline(read(tmp_path, FIGURE * 60)) == ONE * 60
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.html", "<div>" * 5000, "nested more than 1,000 deep"),
+        ("a.md", ">" * 5000, "nested more than 100 deep"),
+        ("a.html", "<br>" * 200_001, "more than 200,000 elements"),
+        ("a.html", codecs.BOM_UTF8, "empty"),
+        ("a.html", jpeg(), "not a text file"),
+    ],
+    ids=["html depth", "markdown depth", "elements", "empty", "binary"],
+)
+def test_refusals(tmp_path, name, text, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, text, name)
+
+
+def test_the_size_limit(tmp_path):
+    (tmp_path / "a.html").touch()
+    os.truncate(tmp_path / "a.html", markup.MAX_BYTES + 1)
+    with pytest.raises(UserError, match="larger than 50 MB"):
+        read_page(tmp_path / "a.html")
+
+
+def test_deep_nesting_within_the_limit(tmp_path):
+    assert outline(read(tmp_path, "<div>" * 900 + FIGURE)) == ONE
+
+
+PIECES = [A, B, QUAY, FIRST, "<figure>", "</figure>", "<p>", "<br>", "<em>", "</em>", "<tr><td>"]
+PIECES += ['<a href="/x">', "<noscript>", "<h1>", "<aside>", "<article>", "&#11;", "</div>"]
+PIECES += ['<div class="caption">', '<b class="credit">', '<img src="http://[">', "<img src=%00>"]
+
+
+@given(st.lists(st.sampled_from(PIECES), min_size=5, max_size=40))
+def test_tag_soup_gives_sound_blocks(tmp_path_factory, pieces):
+    article = read(tmp_path_factory.getbasetemp(), "<body>" + "".join(pieces))
+    assert all(bool(picture.path) != bool(picture.url) for picture in article.pictures)
+    assert all(text and text == text.strip() for text in article.paragraphs)
+
+
+def test_fetch_pictures(tmp_path, capsys):
+    with serve() as server:
+        html = "".join(f'<img src="{server.url(name)}">' for name in ("quay", "404"))
+        article = read(tmp_path, html + A)
+        assert not server.requests
+        quay, dead, local = fetch_pictures(article, tmp_path / "got").pictures
+    assert Path(quay.path).read_bytes() == jpeg("quay")
+    assert (dead, local) == tuple(article.pictures[1:])
+    assert "HTTP 404" in capsys.readouterr().err
+
+
+@pytest.fixture
+def site(tmp_path):
+    folder = tmp_path / "my site"
+    (folder / "posts").mkdir(parents=True)
+    (folder / "a.jpg").write_bytes(jpeg("a"))
+    return folder
+
+
+def build(site, *flags):
+    prepare.main(["pages", str(site), "--out", str(site.parent / "corpus"), *flags])
+    return {article.id: article for article in Corpus(site.parent / "corpus")}
+
+
+def test_a_folder_becomes_a_corpus(site, capsys):
+    (site / "posts" / "one.md").write_text("![The quay](../a.jpg)")
+    (site / "two.md").write_text("![The quay](lost.jpg)")
+    (site / "plain.html").write_text(f"<p>{FIRST}")
+    (site / "deep.html").write_text("<div>" * 2000)
+    with serve() as server:
+        (site / "two.html").write_text(f'{FIGURE}<img src="{server.url("b")}">{EMBEDDED}')
+        records = build(site, "--no-images")
+        assert [p.url for p in records["two.html"].pictures] == ["a.jpg", server.url("b"), ""]
+        assert not server.requests and not (site.parent / "corpus" / "images").exists()
+        articles = build(site, "--overwrite")
+    assert list(articles) == ["posts/one", "two.html", "two.md"]
+    files = [site.parent / "corpus" / p.path for p in articles["two.html"].pictures]
+    assert [file.read_bytes() for file in files] == [jpeg("a"), jpeg("b"), jpeg("in")]
+    notices = capsys.readouterr().err
+    assert all(reason in notices for reason in ("no picture (1,", "deep (1,", "missing file (1,"))
+
+
+def test_a_page_cannot_copy_files_from_outside_its_folder(site, capsys):
+    private = site.parent / "private.jpg"
+    private.write_bytes(jpeg("private"))
+    (site / "link.jpg").symlink_to(private)
+    addresses = ["../private.jpg", "%2e%2e/private.jpg", private, private.as_uri(), "link.jpg"]
+    (site / "page.html").write_text(A + "".join(f'<img src="{url}">' for url in addresses))
+    assert [p.path for p in build(site)["page"].pictures] == ["images/a.jpg"] + [""] * 5
+    assert f"outside {site} (5," in capsys.readouterr().err
+
+
+def test_folders_with_nothing_to_read(site):
+    with pytest.raises(UserError, match="is not a folder"):
+        build(site / "absent")
+    with pytest.raises(UserError, match="has no page"):
+        build(site)
+    (site / "plain.md").write_text(FIRST)
+    with pytest.raises(UserError, match="no usable page.*no picture"):
+        build(site)
+    assert [path.name for path in site.parent.iterdir()] == [site.name]
+
+
+@pytest.mark.parametrize(
+    ("publisher", "pictures", "captioned"),
+    [("BBC", 5, 2), ("TheGuardian", 2, 2), ("TheTel", 12, 9)],
+)
+def test_real_pages(outside_data, publisher, pictures, captioned):
+    article = read_page(next((outside_data / "pages").glob(f"{publisher}*")))
+    captions = {picture.caption for picture in article.pictures} - {""}
+    assert len({picture.url for picture in article.pictures}) == len(article.pictures) == pictures
+    assert len(captions) == captioned
+    assert article.title and len(article.paragraphs) > 5
+    assert not any(caption in text for caption in captions for text in article.paragraphs)
+    assert not any("Photograph:" in caption or "Credit" in caption for caption in captions)
