@@ -114,7 +114,7 @@ class Walker:
 
     def add_image(self, element: HtmlElement) -> None:
         address, context = figures.image_address(element), self.contexts[-1]
-        if not address:
+        if not address or context >= {"margin", "away"}:
             return
         doubtful = "margin" in context or figures.is_decoration(element, address)
         if doubtful and any(text.strip() for text, _ in self.line):
@@ -178,7 +178,7 @@ def give(images: list[Image], captions: list[Caption]) -> None:
     """Pictures side by side share a caption, unless there is one for each."""
     texts = list(dict.fromkeys(caption.text for caption in captions if caption.text))
     credit = " ".join(dict.fromkeys(caption.credit for caption in captions if caption.credit))
-    bare = []
+    bare: list[Image] = []
     for image in reversed(images):
         if image.caption and bare:
             break
@@ -266,9 +266,10 @@ def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
     """Pages repeat captions in galleries, and copy sentences into them. A model must not see it."""
     pictures = [block for block in blocks if isinstance(block, Picture)]
     labels = {text.rstrip(".") for p in pictures for text in (p.caption, p.credit) if text}
-    blocks = [b for b in blocks if isinstance(b, Picture) or b.rstrip(".") not in labels]
+    blocks = [b for b in blocks if isinstance(b, Picture) or (b and b.rstrip(".") not in labels)]
     whole = " ".join(block for block in blocks if isinstance(block, str))
-    for caption in dict.fromkeys(picture.caption.rstrip(".") for picture in pictures):
+    captions = dict.fromkeys(picture.caption.rstrip(".") for picture in pictures)
+    for caption in sorted(captions, key=len, reverse=True):
         if len(caption.split()) >= QUOTED_WORDS:  # it may run over several paragraphs
             whole = whole.replace(caption, "\0" * len(caption))
 

@@ -19,13 +19,15 @@ ICON_PIXELS = 50
 CAPTION_NAME = re.compile(r"(caption|cutline)(text)?\b")
 CREDIT_NAMES = {"credit", "credits", "copyright", "attribution", "photographer", "byline"}
 CREDIT = re.compile(
-    r"""(?: ^ | [(\[|/–—-]\s* | (?<=\s)(?=[A-Z©]) )
+    r"""(?: ^ | [(\[|/–—-]\s* | (?<=[\s.])(?=[A-Z©]) )
         (?P<credit>
           (?: (?i:(?:photo|image|picture)\ (?:credits?|source)\s*[:,]
                 | (?:photo(?:graph)?s?|images?|pictures?|illustration|composite|credits?|source)\s*:
                 | (?:photo(?:graph)?|image|illustration)\ (?:by|courtesy)\b )
-            | © | Courtesy\ of\b )
-          .{1,120} )$""",
+            | © | Courtesy\ of\b | Credit\.\.\. | AP\ Photo/ | REUTERS/ )
+          .{1,120}
+          | (?:(?<=\.\ )|(?<=\()) [^.(]{1,60}/(?:Getty\ Images|Reuters|AFP|AP|EPA|PA|Alamy)\)?
+        )$""",
     re.VERBOSE,
 )
 
@@ -84,9 +86,11 @@ def has_caption_name(element: HtmlElement) -> bool:
 
 def is_credit(element: HtmlElement) -> bool:
     words = set(names(element))
+    if CREDIT_NAMES.isdisjoint(words) or "caption" in element.get("itemprop", ""):
+        return False
     if "byline" in words and not element.xpath("ancestor::figure"):
         return False
-    return not CREDIT_NAMES.isdisjoint(words) and len(text_of(element)) < 200
+    return element.xpath("string-length() < 2000 and string-length(normalize-space()) < 200")
 
 
 def is_figure(element: HtmlElement) -> bool:
@@ -109,7 +113,7 @@ def read_caption(element: HtmlElement) -> Caption:
     for part in list(element.iterdescendants()):
         if element not in part.iterancestors():
             continue  # erased with its parent
-        if is_credit(part):
+        if is_credit(part) or (part.tag == "small" and text_of(part) != text_of(element)):
             credits.append(text_of(part))
             erase(part)
         elif part.tag == "button" or (MARGIN in part.attrib and part.tag == "a"):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 
 from lxml.html import HtmlElement
 
@@ -25,6 +26,11 @@ FURNITURE = COMMENTS | {
 }
 FURNITURE_PHRASE = re.compile(
     r"\b(most (read|watched|viewed)|more (stories|from)|read (more|next))"
+)
+TEASER_HEADING = re.compile(
+    r"related( (articles?|stories|posts|content))?$|you (may|might) (also )?like|recommended$"
+    r"|more (stories|from|on this)|read (more|next)|most (read|popular)",
+    re.I,
 )
 # Their text is not the article's, but a picture with a caption is.
 MARGINS = {
@@ -103,7 +109,27 @@ def find_article(root: HtmlElement) -> tuple[str, HtmlElement]:
         around = set(headline.iterancestors())
         body = next((e for e in (body, *body.iterancestors()) if e in around), body)
         erase(headline)
-    return title, body
+    return title, add_margins(body, headline, prose)
+
+
+def add_margins(
+    body: HtmlElement, headline: HtmlElement | None, prose: Counter[HtmlElement]
+) -> HtmlElement:
+    """Where it is unsure whether a picture is the article's, a caption has to vouch for it."""
+    main = next(body.iterancestors("main"), None)
+    if main is not None:  # a lead picture may come before the article, but after it come others
+        for element in takewhile(lambda e: e is not main, (body, *body.iterancestors())):
+            for sibling in element.itersiblings(preceding=True):
+                sibling.set(MARGIN, "")
+            for sibling in element.itersiblings():
+                erase(sibling)
+        return main
+    if body.tag == "html" and headline is not None:  # no tag says which column is the article
+        column = next(e for e in headline.iterancestors() if prose[e] >= 0.9 * prose[body])
+        if prose[body] and column.find(".//img") is not None:
+            for beside in column.xpath("ancestor-or-self::*/following-sibling::*"):
+                beside.set(MARGIN, "")
+    return body
 
 
 def find_headline(root: HtmlElement, title: str) -> HtmlElement | None:
@@ -137,7 +163,7 @@ def remove_furniture(root: HtmlElement, spared: set[HtmlElement]) -> None:
             continue
         if is_phrase(element) and not UNSEEN.search(" ".join(words)):
             continue
-        if is_furniture(element, words):
+        if is_furniture(element, words) or (prose[element] < 1000 and is_teaser(element)):
             erase(element)
         elif is_margin(element, words):
             element.set(MARGIN, "")
@@ -161,6 +187,17 @@ def is_furniture(element: HtmlElement, words: list[str]) -> bool:
     if element.tag in ("nav", "form") or UNSEEN.search(phrase) or FURNITURE_PHRASE.search(phrase):
         return element.tag != "figcaption"
     return not FURNITURE.isdisjoint(words)
+
+
+def is_teaser(element: HtmlElement) -> bool:
+    """A card whose heading links to another story, or links under a heading such as "Related"."""
+    if element.tag in ("article", "li"):
+        heading = next(element.iter(*HEADINGS), None)
+        links = [] if heading is None else filter(leads_away, heading.iter("a"))
+        return any(text_of(link) == text_of(heading) for link in links)
+    if len(element) and element[0].tag in HEADINGS and TEASER_HEADING.match(text_of(element[0])):
+        return any(map(leads_away, element.iter("a")))
+    return False
 
 
 def is_margin(element: HtmlElement, words: list[str]) -> bool:

@@ -54,6 +54,8 @@ def read_tree(path: Path) -> HtmlElement:
     if data.startswith((*PACKED, b"%PDF")) or "\0" in text[:1000]:
         raise BadPage(path, "not a text file", "unpack it, or save it as HTML or Markdown")
     root = parse_html(render_markdown(text, path) if markdown else text, path)
+    for image in root.iter("amp-img"):
+        image.tag = "img"
     if markdown:
         mark_figures(root)
     return root
@@ -115,6 +117,10 @@ def render_markdown(text: str, path: Path) -> str:
         if title := re.search(r"^title *[:=] *(.+)", front[1], re.M):
             unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", title[1].strip())
             heading = f'<h1 itemprop="headline">{html.escape(unquoted)}</h1>'
+    too_deep = BadPage(path, f"nested more than {MAX_MARKDOWN_DEPTH} deep", "flatten it")
+    if "[" * MAX_MARKDOWN_DEPTH in re.sub(r"[^\[\]]+", "", text):
+        raise too_deep
+    text = re.sub(r"!\[\[([^\[\]|\n]+)(?:\|[^\[\]\n]*)?\]\]", r"![](\1)", text)  # ![[a.png]]
     # CommonMark wants <> around a path with spaces; few writers know.
     text = PATH_WITH_SPACES.sub(r"\1<\2>", text)
     text = re.sub(r"(?<=\))\{[^{}\n]{0,200}\}", "", text)  # attributes: ![](a.png){width=50%}
@@ -122,7 +128,7 @@ def render_markdown(text: str, path: Path) -> str:
     parser.validateLink = lambda url: True  # type: ignore[method-assign]  # admit file: addresses
     tokens = parser.parse(text)
     if any(token.level >= MAX_MARKDOWN_DEPTH - 1 for token in tokens):
-        raise BadPage(path, f"nested more than {MAX_MARKDOWN_DEPTH} deep", "flatten its lists")
+        raise too_deep
     return f"<article>{heading}{parser.renderer.render(tokens, parser.options, {})}</article>"
 
 

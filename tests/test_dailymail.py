@@ -19,7 +19,8 @@ OLD = """<meta http-equiv="Content-Type" content="text/html; charset=iso-8859-1"
 <p>Gulls followed.<div class="relatedItems"><h4>More...</h4><img src="/i/teaser.jpg"></div></p>
 <div class="thinArtSplitter">
   <div class="splitLeft"><img src="/i/b.jpg"></div>
-  <div class="splitRight"><img src="/i/c.jpg"></div><div class="clear"></div></div><p class="imageCaption">Two masts</p>
+  <div class="splitRight"><img src="/i/c.jpg"></div><div class="clear"></div>
+</div><p class="imageCaption">Two masts</p>
 <div id="reader-comments"><img src="/i/reader.jpg"><p>I was there, and it was cold.</p></div>
 </div>""".encode("cp1252")
 

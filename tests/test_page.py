@@ -54,6 +54,8 @@ ONE, TWO = [("a.jpg", "The quay")], [("a.jpg", "The quay"), ("b.jpg", "A mast")]
         (f"<figure>{QUAY}{A}{MAST}{B}</figure>", TWO),
         (f"<figure>{FIGURE}<figure>{B}</figure>{MAST}</figure>", TWO),
         (f"<figure>{A}<p>The quay</p></figure>", ONE),
+        (f"<figure>{A}<figcaption>The quay <small>Ann Lee</small></figcaption></figure>", ONE),
+        (f'<div>{A}<p itemprop="caption" class="attribution">The quay</p></div>', ONE),
         (f"<figure>{A}<span>Agency</span>{QUAY}</figure>", ONE),
         (f'<figure><a href="/wiki/Quay">{A}</a>{QUAY}</figure>', ONE),
         (f"<figure><button>{A}Enlarge</button>{QUAY}</figure>", ONE),
@@ -93,6 +95,7 @@ def test_each_picture_gets_its_own_caption(tmp_path, html, pictures):
         '<img srcset="w_1,h_1/small.jpg 200w,a.jpg 900w, mid.jpg 400w">',
         '<picture><source srcset="a.jpg"><img src="blank.gif"></picture>',
         f'<img data-src="a.jpg"><noscript>{A}</noscript>',
+        f'<amp-img src="a.jpg"><noscript>{A}</noscript></amp-img>',
         f'<div data-src="a.jpg"><noscript>{A}</noscript></div>',
         '<img src="page_files/a.jpg" data-src="https://example.org/far.jpg">',
     ],
@@ -113,6 +116,8 @@ def test_lazy_pictures_are_found_once(tmp_path, html):
         f'<figure><a href="/b">{A}</a><figcaption><a href="/b">More</a></figcaption></figure>',
         f'<aside>{FIGURE}<a href="/other-story">Another story</a></aside>',
         f"<nav>{A}</nav>",
+        f'<article>{FIGURE}<h3><a href="/other-story">Another story</a></h3></article>',
+        f'<div><h2>You may also like</h2>{FIGURE}<a href="/other-story">Go</a></div>',
         '<img src="site-logo.png"><img src="t.gif" width="1" height="1">',
         f'<div class="byline">{A} By Ann Lee</div>',
         f'<div style="display: none">{A}Hidden words</div>',
@@ -132,6 +137,17 @@ def test_the_article_is_found_among_the_site(tmp_path, frame):
         <aside><figure>{B}{MAST}</figure></aside><footer>{B}<p>All rights reserved.</p></footer>"""
     article = read(tmp_path, page)
     assert (article.title, outline(article)) == ("Ferry", [*ONE, FIRST, LAST])
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"<main>{B}{FIGURE}<article><h1>Ferry</h1><p>{FIRST}</article><figure>{B}{MAST}</figure>",
+        f'<div><h1>Ferry</h1>{FIGURE}<p>{FIRST}</div><div>{B}<figure><a href="/b">{B}</a>{MAST}',
+    ],
+)
+def test_pictures_beside_the_article(tmp_path, page):
+    assert outline(read(tmp_path, page)) == [*ONE, FIRST]
 
 
 def test_text_keeps_its_words_and_its_breaks(tmp_path):
@@ -160,6 +176,9 @@ def test_a_caption_made_of_two_paragraphs_is_taken_out(tmp_path):
         ("The quay (photo by Ann Lee)", "The quay", "photo by Ann Lee"),
         ("The quay | Image credit: Agency", "The quay", "Image credit: Agency"),
         ("The quay © Ann Lee", "The quay", "© Ann Lee"),
+        ("The quay.Credit...Ann Lee", "The quay.", "Credit...Ann Lee"),
+        ("The quay (AP Photo/Ann Lee)", "The quay", "AP Photo/Ann Lee"),
+        ("The quay. Ann Lee/Getty Images", "The quay.", "Ann Lee/Getty Images"),
         ("Pictured: Ann Lee", "Pictured: Ann Lee", ""),
         ("Image: She has made a new one", "Image: She has made a new one", ""),
         ("A photo by the sea", "A photo by the sea", ""),
@@ -186,6 +205,7 @@ def test_credits_by_their_markup(tmp_path):
         ("[![The quay](a.jpg)](https://example.org)", "a.jpg", "The quay"),
         ("![The quay](my café.jpg){width=50%}", "my café.jpg", "The quay"),
         ("![The harbour's icon](icon.jpg)", "icon.jpg", "The harbour's icon"),
+        ("![[my café.jpg|300]]", "my café.jpg", ""),
         ("![IMG_0042.jpg](a.jpg)", "a.jpg", ""),
         (FIGURE, "a.jpg", "The quay"),
     ],
@@ -279,11 +299,12 @@ def test_sixty_pictures_and_no_text(tmp_path):
     [
         ("a.html", "<div>" * 5000, "nested more than 1,000 deep"),
         ("a.md", ">" * 5000, "nested more than 100 deep"),
+        ("a.md", "![" * 5000, "nested more than 100 deep"),
         ("a.html", "<br>" * 200_001, "more than 200,000 elements"),
         ("a.html", codecs.BOM_UTF8, "empty"),
         ("a.html", jpeg(), "not a text file"),
     ],
-    ids=["html depth", "markdown depth", "elements", "empty", "binary"],
+    ids=["html depth", "quotes", "brackets", "elements", "empty", "binary"],
 )
 def test_refusals(tmp_path, name, text, message):
     with pytest.raises(UserError, match=message):
