@@ -250,9 +250,9 @@ def fill(
         compute(items)
         return
     # A sample from all over the corpus tells the size.
-    sample, before = items[:: len(items) // CHUNK][:CHUNK], cache.file.stat().st_size
+    sample, before = items[:: len(items) // CHUNK][:CHUNK], cache.written
     compute(sample)
-    need = (cache.file.stat().st_size - before) * len(items) / len(sample)
+    need = (cache.written - before) * len(items) / len(sample)
     free = shutil.disk_usage(cache.file).free
     notice(f"Caching {len(items):,} {what}: about {need / 1e6:,.0f} MB in {cache.file}")
     if need > free:

@@ -35,6 +35,7 @@ class Cache:
 
     def __init__(self) -> None:
         self.file = cache_folder() / "cache.sqlite"
+        self.written = 0  # bytes, by this object
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._explained():
             self.db = sqlite3.connect(self.file, timeout=600)
@@ -54,6 +55,7 @@ class Cache:
         """The value for each key. `compute` gets the items whose keys are new, each once."""
         missing = {key: item for key, item in zip(keys, items) if key not in self}
         values = compute(list(missing.values())) if missing else []
+        self.written += sum(map(len, values))
         with self._explained(), self.db:
             self.db.executemany("INSERT OR IGNORE INTO cache VALUES (?, ?)", zip(missing, values))
             query = "SELECT value FROM cache WHERE key = ?"

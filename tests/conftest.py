@@ -15,3 +15,26 @@ def outside_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("CONCAPS_TEST_DATA does not name the folder of outside data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def downloads():
+    """Leave to fetch pretrained models, about 3 GB of them."""
+    if not os.environ.get("CONCAPS_TEST_DOWNLOADS"):
+        pytest.skip("CONCAPS_TEST_DOWNLOADS=1 lets the tests download pretrained models")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads or fills the user's feature cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONCAPS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Small random models of the real classes, on disk, and a small toy corpus."""
+    from tiny import Tiny
+
+    return Tiny(tmp_path_factory.mktemp("tiny"))

@@ -1,0 +1,114 @@
+from dataclasses import replace
+from itertools import combinations, product
+
+import pytest
+import tiny
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import TOKENS
+from torch.testing import assert_close
+
+from beam import caption_level, choose, penalise_trigrams, word_level
+
+
+def words(row):
+    return [word for word in row.tolist() if word != TOKENS.pad]
+
+
+@torch.no_grad()
+def rescored(model, memory, caption):
+    """A caption's mean log-probability and its state at </s>, from one full pass."""
+    states = model.decoder(torch.tensor([[[0, *caption]]]), memory)[0][0, 0]
+    scores = model.decoder.logits(states).log_softmax(1)
+    return sum(scores[t, word] for t, word in enumerate(caption)) / len(caption), states[-1]
+
+
+@pytest.mark.parametrize("mixer", ["convolution", "attention"])
+def test_candidates_are_closed_distinct_rightly_scored_and_blind_to_batch_mates(mixer):
+    model, _ = tiny.concaps(mixer=mixer, max_tokens=6)
+    encoded = tiny.encoded(5)
+    found = word_level(model.decoder, model.remember(encoded), beams=3)
+    for row in range(5):
+        memory = model.remember(tiny.alone(encoded, row))
+        captions = list(map(words, found.tokens[row]))
+        assert captions == list(map(words, word_level(model.decoder, memory, 3).tokens[0]))
+        assert len(set(map(tuple, captions))) == 3
+        assert found.scores[row].tolist() == sorted(found.scores[row].tolist(), reverse=True)
+        for c, caption in enumerate(captions):
+            assert 2 <= len(caption) <= 7 and caption.index(TOKENS.end) == len(caption) - 1
+            assert not set(caption) & set(TOKENS.banned)
+            score, state = rescored(model, memory, caption)
+            assert_close(found.scores[row, c], score, atol=1e-4, rtol=0)
+            assert_close(found.states[row, c], state, atol=1e-4, rtol=0)
+
+
+def test_a_wide_word_level_beam_equals_brute_force():
+    model, _ = tiny.concaps(TOKENS._replace(size=7), max_tokens=3)
+    memory = model.remember(tiny.encoded(1))
+    every = [[*row, 2] for n in (1, 2, 3) for row in product((4, 5, 6), repeat=n)]
+    every.sort(key=lambda caption: -rescored(model, memory, caption)[0])
+    found = word_level(model.decoder, memory, beams=50)
+    assert list(map(words, found.tokens[0, : len(every)])) == every
+    assert found.scores[0, len(every) :].isinf().all()
+
+
+@given(st.lists(st.integers(0, 2), max_size=14))
+def test_the_trigram_penalty_counts_earlier_uses(row):
+    trigrams = list(zip(row, row[1:], row[2:]))
+    expected = [-1.5 * trigrams.count((*row[-2:], word)) for word in range(3)]
+    tokens = torch.tensor([row], dtype=torch.long)
+    assert penalise_trigrams(torch.zeros(1, 3), tokens, 1.5)[0].tolist() == expected
+
+
+def brute_force(images, candidates, single, pair):
+    def score(path):
+        pairs = [pair(i, j, path[i], path[j]) for i, j in combinations(range(images), 2)]
+        return sum(map(single, range(images), path)) / images + sum(pairs) / max(1, len(pairs))
+
+    return list(max(product(range(candidates), repeat=images), key=score))
+
+
+@given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 999))
+def test_a_wide_caption_level_beam_equals_brute_force(images, candidates, seed):
+    torch.manual_seed(seed)
+    singles = torch.randn(2, images, candidates)
+    pairs = torch.randn(2, images, images, candidates, candidates)
+    expected = [
+        brute_force(images, candidates, lambda *at, s=s: s[at], lambda *at, p=p: p[at])
+        for s, p in zip(singles, pairs)
+    ]
+    assert caption_level(singles, pairs, candidates**images).tolist() == expected
+
+
+def test_a_narrow_caption_level_beam_commits_early():
+    single, pairs = torch.tensor([[[1.0, 0.0], [0.1, 0.0]]]), torch.zeros(1, 2, 2, 2, 2)
+    pairs[0, 0, 1, 1, 1] = 5
+    assert caption_level(single, pairs, 1).tolist() == [[0, 0]]
+    assert caption_level(single, pairs, 2).tolist() == [[1, 1]]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("lambdas", [(1, 1, 1, 1), (1, 0, 0, 1), (1, 1, 0, 0), (1, 0, 0, 0)])
+def test_two_level_search_equals_brute_force_with_the_heads_that_were_trained(lambdas):
+    model, config = tiny.concaps(lambdas=lambdas, max_tokens=5)
+    for head in model.heads.values():
+        head.output.weight.mul_(30)
+    sizes = [3, 1, 2, 3]
+    found = word_level(model.decoder, model.remember(tiny.encoded(9)), beams=3)
+    expected = []
+    for scores, states in zip(found.scores.split(sizes), found.states.split(sizes)):
+
+        def single(i, a, scores=scores, states=states):
+            vertical = F.logsigmoid(model.heads["vertical"](states[i, a])) if lambdas[1] else 0
+            return scores[i, a] + vertical
+
+        def pair(i, j, a, b, states=states):
+            heads = [model.heads[name] for name in ("horicoh1", "horicoh2") if name in model.heads]
+            total = sum(F.logsigmoid(head(states[i, a], states[j, b])) for head in heads)
+            return total / max(1, len(heads))
+
+        expected += brute_force(len(scores), 3, single, pair)
+    assert choose(model, found, sizes, replace(config, caption_beam=27)).tolist() == expected
+    assert any(expected) == any(lambdas[1:])

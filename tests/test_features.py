@@ -1,0 +1,216 @@
+"""The frozen encoders and their cache."""
+
+import io
+import os
+import shutil
+import socket
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+from encoders import PictureEncoder, TextEncoder
+from extras import features
+from extras.features import PictureFeatures, Source, TextFeatures
+from support import pretrained
+from support.cache import Cache
+from support.console import UserError
+from support.corpus import Corpus, Picture
+from support.images import load_image
+from support.presets import preset
+
+CPU = torch.device("cpu")
+PARTS = ("image", "faces", "objects")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONCAPS_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def sources(tiny):
+    return [Source(p, tiny.corpus) for article in Corpus(tiny.corpus) for p in article.pictures]
+
+
+def pictures(tiny, **settings):
+    return PictureFeatures(tiny.config(**settings), CPU, Cache())
+
+
+def all_parts(made, source):
+    return [made.get(part, [source])[0]["features"] for part in PARTS]
+
+
+def test_boxes_that_a_corpus_brings_replace_the_detectors(tiny, sources):
+    made = pictures(tiny, detector="never/loaded")
+    for part in ("faces", "objects"):
+        for source, found in zip(sources[:6], made.get(part, sources[:6])):
+            assert found["boxes"].tolist() == list(map(list, getattr(source.picture, part)))
+            assert found["features"].shape == (len(found["boxes"]), 512)
+
+
+def test_a_stopped_fill_resumes_and_states_its_size_first(tiny, sources, monkeypatch, capsys):
+    grid, seen = PictureEncoder.grid, []
+
+    def counted(self, images):
+        if len(seen) == features.CHUNK and "Caching" in capsys.readouterr().err:
+            raise KeyboardInterrupt
+        seen.extend(images)
+        return grid(self, images)
+
+    monkeypatch.setattr(PictureEncoder, "grid", counted)
+    with pytest.raises(KeyboardInterrupt):
+        pictures(tiny).fill(PARTS, sources)
+    monkeypatch.setattr(PictureEncoder, "grid", lambda s, i: seen.extend(i) or grid(s, i))
+    for _ in range(2):
+        pictures(tiny).fill(PARTS, sources)
+    assert len(seen) == len(sources) > 2 * features.CHUNK
+
+
+def test_a_cache_that_would_not_fit_is_refused(tiny, sources, monkeypatch):
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(UserError, match="CONCAPS_CACHE"):
+        pictures(tiny).fill(PARTS, sources)
+
+
+def test_the_cache_follows_the_content_and_the_model(tiny, sources, tmp_path):
+    made, picture = pictures(tiny), Picture("a.jpg")
+    grids = []
+    for original in sources[:2]:
+        shutil.copy(original.file, tmp_path / "a.jpg")
+        grids.append(made.get("image", [Source(picture, tmp_path)])[0]["features"])
+        assert made.key("image", Source(picture, tmp_path)) == made.key("image", original)
+    assert not torch.equal(*grids)
+    assert pictures(tiny, image_size=96).get("image", sources[:1])[0]["features"].shape == (9, 512)
+
+
+def test_a_rotated_image_gives_the_features_of_its_upright_twin(tiny, sources, tmp_path):
+    upright, exif = sources[0].image.crop((0, 0, 192, 150)), Image.Exif()
+    exif[0x0112] = 6
+    upright.save(tmp_path / "upright.png")
+    upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    made = pictures(tiny)
+    twins = [all_parts(made, Source(Picture(n), tmp_path)) for n in ("upright.png", "turned.png")]
+    assert len(twins[0][2]) == 3
+    assert_close(*twins, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4000), (19, 19), (21, 20)])
+def test_tiny_and_thin_images_pass_all_the_detectors(tiny, tmp_path, size):
+    Image.new("RGB", size, "grey").save(tmp_path / "a.png")
+    grid, faces, objects = all_parts(pictures(tiny), Source(Picture("a.png"), tmp_path))
+    assert (grid.shape, faces.shape) == ((4, 512), (0, 512)) and objects.isfinite().all()
+
+
+def test_regions_are_the_objects_and_the_grid_with_their_boxes(tiny, sources):
+    [regions] = pictures(tiny, region_grid=2).regions(sources[:1])
+    quarters = [[0, 0, 96, 96], [96, 0, 192, 96], [0, 96, 96, 192], [96, 96, 192, 192]]
+    assert regions["boxes"].tolist() == list(map(list, sources[0].picture.objects)) + quarters
+    assert regions["features"].shape == (6, 512)
+
+
+def test_features_that_a_corpus_brings_replace_the_encoders(tiny, tmp_path):
+    np.savez(tmp_path / "a.npz", regions=np.ones((7, 9)), faces=np.ones((10, 5)))
+    made = pictures(tiny, image_model="never/loaded")
+    source = Source(Picture(features="a.npz"), tmp_path)
+    assert made.regions([source])[0]["features"].shape == (7, 9)
+    assert made.get("faces", [source])[0]["features"].shape == (4, 5)
+
+
+def test_cached_text_states_equal_live_ones_and_transformers(tiny):
+    from transformers import AutoModel
+
+    texts = [(0, 7, 8, 9, 2), (0, 11, 2)]
+    model = AutoModel.from_pretrained(tiny.roberta)
+    expected = model(torch.tensor([texts[1]]), output_hidden_states=True).hidden_states
+    for cache_text in (True, False):
+        states, mask = TextFeatures(tiny.config(cache_text=cache_text), CPU, Cache(), 1).get(texts)
+        assert mask.sum(1).tolist() == [5, 3] and len(states) == 3
+        assert_close([state[1:, :3] for state in states], list(expected), atol=3e-3, rtol=0)
+
+
+def test_a_literal_end_token_is_only_text(tiny):
+    tokenizer = pretrained.load_tokenizer(tiny.roberta)
+    pieces = tokenizer.encode("a </s> b <pad>", add_special_tokens=False)
+    assert not set(pieces) & set(tokenizer.all_special_ids)
+    assert tokenizer.decode(pieces) == "a </s> b <pad>"
+
+
+def test_a_folder_without_tokenizer_files_is_refused(tiny, tmp_path):
+    shutil.copy(f"{tiny.roberta}/config.json", tmp_path)
+    with pytest.raises(UserError, match="--text-model"):
+        pretrained.load_tokenizer(str(tmp_path))
+
+
+def test_the_paper_presets_resnet_and_facenet_load_from_files(sources, tmp_path):
+    from facenet_pytorch import InceptionResnetV1
+    from torchvision.models import resnet152
+
+    resnet, facenet = resnet152().eval(), InceptionResnetV1(classify=True, num_classes=3).eval()
+    files = {"image_model": tmp_path / "resnet152.pth", "face_model": tmp_path / "facenet.pt"}
+    for model, file in zip((resnet, facenet), files.values()):
+        torch.save(model.state_dict(), file)
+    encoder = PictureEncoder(preset(preset="paper", **{k: str(v) for k, v in files.items()}), CPU)
+    image = sources[0].image
+    [grid] = encoder.grid([image])
+    assert grid.shape == (49, 2048)
+    with torch.no_grad():
+        assert_close(
+            resnet.fc(grid.mean(0)),
+            resnet(encoder.pixels([image], 224, 224))[0],
+            rtol=1e-2,
+            atol=1e3,
+        )
+        facenet.classify = False
+        pixels = torch.tensor(np.array(image.resize((160, 160), Image.Resampling.BILINEAR)))
+        expected = facenet((pixels.permute(2, 0, 1)[None] - 127.5) / 128)
+    assert_close(encoder.faces([image]), expected, atol=1e-4, rtol=0)
+
+
+def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, monkeypatch):
+    def refuse(*args, **_):
+        calls.append(args)
+        raise OSError("no network in this test")
+
+    calls, originals = [], (Image.open, torch.save)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(os, "environ", dict(os.environ, TORCH_HOME=str(tmp_path)))
+    (tmp_path / "broken.pt").write_text("not a model")
+    with pytest.raises(UserError, match="--detector"):
+        pretrained.load_yolo(str(tmp_path / "broken.pt"))
+
+    import ultralytics
+
+    ultralytics.YOLO("yolov3-tiny.yaml").save(tmp_path / "yolo.pt")
+    config = replace(preset(preset="paper"), detector=str(tmp_path / "yolo.pt"), confidence=1e-9)
+    boxes = PictureEncoder(config, CPU).find_objects(sources[0].image)
+    assert boxes.shape == (64, 4) and boxes.min() >= 0 and boxes.max() <= 192
+    assert not ultralytics.utils.ONLINE and not ultralytics.utils.AUTOINSTALL and not calls
+    assert (Image.open, torch.save) == originals
+    with pytest.raises(Image.UnidentifiedImageError):
+        Image.open(io.BytesIO(b"<html>"))
+
+
+def test_the_real_detectors_find_the_people_in_a_photograph(downloads):
+    from importlib.metadata import distribution
+
+    photograph = load_image(
+        distribution("ultralytics-opencv-headless").locate_file("ultralytics/assets/bus.jpg")
+    )
+    encoder = PictureEncoder(preset(preset="warm"), CPU)
+    faces, objects = encoder.find_faces(photograph), encoder.find_objects(photograph)
+    assert len(faces) == 2 and len(objects) >= 4
+    for face in faces:  # each lies in a box that is taller than wide: a person's
+        around = (objects[:, :2] <= face[:2] + 10).all(1) & (objects[:, 2:] >= face[2:]).all(1)
+        assert (around & (objects[:, 3] - objects[:, 1] > objects[:, 2] - objects[:, 0])).any()
+
+
+def test_roberta_large_gives_25_states_for_512_tokens(downloads):
+    tokens = torch.randint(4, 50_000, (1, 512))
+    states = TextEncoder(preset(preset="paper"), CPU)(tokens, torch.ones_like(tokens))
+    assert [state.shape for state in states] == [(1, 512, 1024)] * 25

@@ -1,0 +1,222 @@
+import math
+
+import pytest
+import tiny
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from data import pad_rows
+from encoders import Context
+from mssrd import MSSRD, draw, habits, policy_loss, select_regions, select_words
+from support.presets import preset
+from support.vocabulary import Words
+
+TOKENS = Words(list("abcdefgh")).tokens
+REFERENCES = pad_rows([[4, 5, 6, 7, 2], [8, 2], [9, 10, 11, 2]], TOKENS.pad)
+
+
+def build(**settings):
+    torch.manual_seed(0)
+    model = MSSRD(preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | settings), TOKENS, 6)
+    return model.eval(), tiny.context([5, 2, 3], 6)
+
+
+def plain_selection(e, u, gamma):
+    """Eq. 4-10 for one image, one number at a time."""
+    words, regions = range(len(e)), range(len(u))
+
+    def softmax(values):
+        return [math.exp(v) / sum(map(math.exp, values)) for v in values]
+
+    def gate(a, b):
+        return max(0.0, float(a @ b / (a.norm() * b.norm()))) if a.any() else 0.0
+
+    s = [[float(e[t] @ u[k]) for k in regions] for t in words]
+    over_words = [softmax([s[t][k] for t in words]) for k in regions]
+    kept, missed = [], []
+    for t in words:
+        alpha = softmax([gamma * over_words[k][t] for k in regions])
+        kept.append(gate(sum(alpha[k] * u[k] for k in regions), e[t]))
+    for k in regions:
+        beta = softmax([gamma * softmax(s[t])[k] for t in words])
+        missed.append(1 - gate(sum(beta[t] * kept[t] * e[t] for t in words), u[k]))
+    sums = sum(kept[t] * e[t] for t in words), sum(missed[k] * u[k] for k in regions)
+    return *sums, kept, missed
+
+
+lengths = st.lists(st.tuples(st.integers(1, 5), st.integers(1, 4)), min_size=1, max_size=3)
+
+
+@given(lengths, st.integers(0, 999))
+def test_eq_4_to_10_equal_a_plain_loop_whatever_the_padding(sizes, seed):
+    torch.manual_seed(seed)
+    words, regions = (tiny.context(each, 4) for each in zip(*sizes))
+    e, kept = select_words(words, regions, 5)
+    v, missed = select_regions(words, regions, kept, 5)
+    for row, (t, k) in enumerate(sizes):
+        expected = plain_selection(words.features[row, :t], regions.features[row, :k], 5)
+        for ours, plain in zip((e[row], v[row], kept[row, :t], missed[row, :k]), expected):
+            assert_close(ours, torch.as_tensor(plain), atol=2e-4, rtol=0)
+        assert not kept[row, t:].any() and not missed[row, k:].any()
+
+
+@pytest.mark.parametrize("fusion", ["concat", "product", "add"])
+def test_padding_and_batch_mates_change_no_stage(fusion):
+    model, regions = build(fusion=fusion)
+    inputs, written = model.inputs(REFERENCES), model.write(regions, 3)
+    for row, count in enumerate(regions.mask.sum(1)):
+        own = Context(regions.features[None, row, :count], regions.mask[None, row, :count])
+        assert [model.unpadded(p)[0] for p in model.write(own, 3)] == [
+            model.unpadded(p)[row] for p in written
+        ]
+        draft = torch.tensor([model.unpadded(REFERENCES)[row]])
+        for padded_drafts, own_drafts in (([], []), ([REFERENCES], [draft])):
+            decoder, state = model.begin(regions, padded_drafts)
+            alone = decoder(inputs[None, row], model.begin(own, own_drafts)[1])[0]
+            assert_close(alone[0], decoder(inputs, state)[0][row], atol=1e-4, rtol=0)
+
+
+def test_the_three_fusions_join_the_same_two_vectors():
+    model, regions = build()
+    e, v = model.again.select(REFERENCES, regions).fused.chunk(2, 1)
+    for model.again.fusion, expected in (("product", e * v), ("add", e + v)):
+        assert_close(model.again.select(REFERENCES, regions).fused, expected)
+
+
+@pytest.mark.parametrize("draft", [[[2]] * 3, [[0, 0]] * 3, [[]] * 3, [[4, 2], [0, 0], [2, 0]]])
+@pytest.mark.parametrize("counts", [[5, 2, 3], [0, 2, 0], [0, 0, 0]])
+def test_an_empty_draft_or_no_region_gives_no_nan(draft, counts):
+    model, _ = build()
+    regions, loss = tiny.context(counts, 6), 0
+    for earlier in ([], [torch.tensor(draft, dtype=torch.long)]):
+        decoder, state = model.begin(regions, earlier)
+        loss += decoder(model.inputs(REFERENCES), state)[0].square().mean()
+    loss.backward()
+    assert loss.isfinite() and all(w.grad.isfinite().all() for w in model.parameters())
+
+
+@pytest.mark.parametrize("method", ["cross_entropy", "self_critical"])
+def test_drafts_are_the_test_time_output_whatever_the_reference(method, monkeypatch):
+    model, regions = build(dropout=0.5)
+    expected = [paragraphs.tolist() for paragraphs in model.write(regions, 2)]
+    drafts, start = [], model.again.start
+
+    def watched(draft, regions):
+        drafts.append(draft.tolist())
+        return start(draft, regions)
+
+    monkeypatch.setattr(model.again, "start", watched)
+    for reference in (REFERENCES, REFERENCES.flip(0)):
+        more = (3, 0.25) if method == "cross_entropy" else (lambda a, b: float(a == b),)
+        getattr(model.train(), method)(regions, reference, *more)
+        assert drafts[-2:] == expected
+    assert all(module.training for module in model.modules())
+
+
+def test_cross_entropy_equals_a_word_by_word_loop():
+    model, regions = build()
+    terms, drafts = model.cross_entropy(regions, REFERENCES, 3), model.write(regions, 2)
+    for stage in range(3):
+        decoder, state = model.begin(regions, drafts[:stage])
+        word, surprises = torch.ones(3, 1, dtype=torch.long), []
+        for target in REFERENCES.T:
+            logits, state = decoder(word, state)
+            surprises += [-logits[b, 0].log_softmax(0)[w] for b, w in enumerate(target) if w]
+            word = target[:, None]
+        assert_close(terms[f"stage{stage}"], sum(surprises) / len(surprises))
+    assert_close(terms["loss"], terms["stage0"] + terms["stage1"] + terms["stage2"])
+
+
+@pytest.mark.parametrize("stages", [0, 1, 3])
+def test_every_weight_gets_a_gradient_at_any_number_of_stages(stages):
+    model, regions = build(stages=stages)
+    model.train().cross_entropy(regions, REFERENCES, stages + 1, 0.25)["loss"].backward()
+    assert [
+        name for name, w in model.named_parameters() if w.grad is None or not w.grad.any()
+    ] == []
+    assert hasattr(model, "again") == bool(stages)
+
+
+class Stubborn(torch.nn.Module):
+    """Always prefers word 4 to word 5, by `lead`; the unknown token it likes best of all."""
+
+    def __init__(self, lead):
+        super().__init__()
+        self.logits = torch.full((TOKENS.size,), -1e4)
+        self.logits[3:6] = torch.tensor([2.0 * lead, lead, 0])
+
+    def forward(self, words, state):
+        return self.logits.expand(len(words), 1, -1), state
+
+
+def test_the_trigram_penalty_is_soft_and_for_greedy_decoding_only():
+    model, _ = build(max_tokens=5)
+    state = (torch.zeros(1),)
+    assert model.config.repeat_penalty == pytest.approx(2 * math.log(2))
+    assert model.decode(Stubborn(2), state, sample=False).tolist() == [[4, 4, 4, 4, 5, 2]]
+    model, _ = build(max_tokens=5, repeat_penalty=100)
+    assert model.decode(Stubborn(30), state, sample=False).tolist() == [[4, 4, 4, 5, 4, 2]]
+    assert model.decode(Stubborn(30), state, sample=True).tolist() == [[4, 4, 4, 4, 4, 2]]
+
+
+def test_scheduled_sampling_swaps_the_stated_share_of_inputs():
+    model, _ = build()
+    inputs = model.scheduled_sample(Stubborn(30), (), torch.full((200, 21), 9), 0.25)
+    assert (inputs[:, 0] == 9).all()
+    assert (inputs[:, 1:] != 9).float().mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_draw_follows_the_distribution():
+    torch.manual_seed(0)
+    chances = torch.tensor([0, 0.1, 0, 0.6, 0.3, 0])
+    counts = draw(chances.log().expand(20_000, -1)).flatten().bincount(minlength=6)
+    assert_close(counts / 20_000, chances, atol=0.01, rtol=0)
+    assert not counts[chances == 0].any()
+
+
+def test_the_policy_loss_equals_a_plain_loop():
+    logits, advantage = torch.randn(3, 5, TOKENS.size), torch.tensor([1.0, -2.0, 0.5])
+    parts = [
+        -advantage[b] * logits[b, t].log_softmax(0)[word]
+        for b, row in enumerate(REFERENCES)
+        for t, word in enumerate(row)
+        if word != TOKENS.pad
+    ]
+    assert_close(policy_loss(logits, REFERENCES, advantage, TOKENS), sum(parts) / len(parts))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_one_scst_step_moves_a_sample_the_way_of_its_advantage(sign, monkeypatch):
+    model, _ = build(stages=1)
+    regions, samples, decode = tiny.context([4], 6), [], model.decode
+    greedy = model.write(regions, 2)
+
+    def watched(decoder, state, sample):
+        paragraph = decode(decoder, state, sample)
+        samples.extend([paragraph] * sample)
+        return paragraph
+
+    def reward(paragraph, reference):
+        assert paragraph[-1] == reference[-1] == TOKENS.end
+        return 0.0 if [paragraph] in [each.tolist() for each in greedy] else float(sign)
+
+    def log_probability(stage):
+        decoder, state = model.begin(regions, greedy[:stage])
+        logits = model.allowed(decoder(model.inputs(samples[stage]), state)[0][0])
+        return -F.cross_entropy(logits, samples[stage][0], reduction="sum").item()
+
+    monkeypatch.setattr(model, "decode", watched)
+    terms = model.self_critical(regions, REFERENCES[:1], reward)
+    assert (terms["sample_reward"], terms["greedy_reward"], terms["advantage"]) == (sign, 0, sign)
+    before = [log_probability(0), log_probability(1)]
+    terms["loss"].backward()
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
+    assert all(sign * (log_probability(stage) - before[stage]) > 0 for stage in (0, 1))
+
+
+def test_habits_count_words_and_repeats():
+    found = habits([[4, 5, 6, 4, 5, 6, 4, 2], [7, 2]])
+    assert (found["length"], found["repeated_trigrams"]) == (4, 1)

@@ -1,0 +1,242 @@
+import json
+import math
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import train
+from extras import news, paragraphs
+from extras.examples import select
+from support import runs, training
+from support.console import UserError
+from support.corpus import Corpus
+from support.presets import preset
+from support.runs import Run
+
+
+def log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def weights(run, name="last.pt"):
+    return torch.load(run / name, weights_only=True)["model"]
+
+
+def edited(tiny, folder, change):
+    """A copy of the tiny corpus, with `change` applied to each article's record."""
+    shutil.copytree(tiny.corpus, folder)
+    records = [json.loads(line) for line in (folder / "articles.jsonl").read_text().splitlines()]
+    for record in records:
+        change(record, [block for block in record["blocks"] if block["type"] == "image"])
+    (folder / "articles.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+    return folder
+
+
+def test_concaps_learns_logs_each_term_and_keeps_the_best(tiny):
+    lines = log(tiny.concaps_run)
+    assert [line["step"] for line in lines] == list(range(1, 41))
+    assert lines[-1]["generation"] < 0.7 * lines[0]["generation"]
+    for line in lines:
+        parts = (
+            line["generation"] + (line["vertical"] + line["horicoh1"]) / 100 + line["horicoh2"] / 10
+        )
+        assert line["loss"] == pytest.approx(parts, abs=1e-4) and line["vertical"] > 0
+    best = max((line for line in lines if "val_cider" in line), key=lambda line: line["val_cider"])
+    stored = torch.load(tiny.concaps_run / "best.pt", weights_only=True)
+    assert (stored["format"], stored["step"]) == (1, best["step"])
+    assert {name.split(".")[0] for name in stored["model"]} == {"contexts", "decoder", "heads"}
+
+
+def test_mssrd_goes_from_one_stage_to_all_to_scst(tiny):
+    lines = log(tiny.mssrd_run)
+    assert [line["phase"] for line in lines] == ["cross-entropy"] * 12 + ["scst"] * 3
+    assert "stage1" not in lines[0] and "stage2" in lines[1]
+    assert {"sample_reward", "greedy_reward", "length", "repeated_trigrams"} < lines[-1].keys()
+    assert lines[11]["stage0"] < lines[0]["stage0"]
+
+
+def test_the_cross_entropy_checkpoint_stays_best_until_scst_beats_it(tiny, tmp_path, monkeypatch):
+    for name, scores, best in (("worse", [5, 3, 4], 2), ("better", [5, 3, 6], 6)):
+        monkeypatch.setattr(paragraphs, "quick_cider", lambda *_, left=scores: left.pop(0))
+        settings = {"stages": 0, "scst_steps": 2, "validate_every": 2, "scst_rate": 0}
+        run = tiny.train(tmp_path / name, model="mssrd", **settings)
+        assert Run(run).load("best.pt")["step"] == best
+        assert_close(weights(run), weights(run, "best.pt"))  # SCST began from step 2, not 4
+
+
+def test_the_schedules_are_the_papers():
+    config = preset(preset="paper")
+    rates = [news.learning_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)]
+    assert rates == pytest.approx([5e-5, 1e-4, 5e-5, 0], abs=1e-9)
+    config = preset("mssrd", "paper", steps=30)  # a step for each of the baseline's epochs
+    for epoch in range(30):
+        assert paragraphs.learning_rate(config, epoch) == pytest.approx(5e-4 * 0.8 ** (epoch // 3))
+        assert paragraphs.sampling_chance(config, epoch) == pytest.approx(0.05 * (epoch // 5))
+
+
+def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_path):
+    def mark(record, pictures):
+        for picture in pictures:
+            held_out = record["split"] != "train"
+            picture["caption"] = "Anna Adler in Oslo ~" if held_out else "Ben Brooks in Tokyo"
+            picture["description"] = "secret" if held_out else "known"
+
+    corpus = Corpus(edited(tiny, tmp_path / "data", mark))
+    tasks = {}
+    for paper, model in ((paragraphs, "mssrd"), (news, "concaps")):
+        inputs = paper.Inputs(tiny.config(model=model), torch.device("cpu"))
+        splits = [select(corpus, split, inputs.pictures) for split in ("train", "val")]
+        tasks[model] = paper.training_task(inputs, *splits, synthetic=True)
+    assert news.Targets(inputs, splits[0]).pool == {"PERSON": ["Ben Brooks"], "GPE": ["Tokyo"]}
+    assert tasks["mssrd"].setup.vocabulary == ["known"]
+    assert inputs.tokenizer.convert_tokens_to_ids("~") not in tasks["concaps"].setup.vocabulary
+
+
+@pytest.mark.parametrize(
+    "model, stop_at, how",
+    [
+        ("concaps", 3, "signal"),
+        ("concaps", 1, "crash"),
+        ("mssrd", 4, "crash"),
+        ("mssrd", 5, "signal"),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(tiny, tmp_path, monkeypatch, model, stop_at, how):
+    settings = {"model": model, "validate_every": 2, "scst_steps": 3 * (model == "mssrd")}
+    whole, update = tiny.train(tmp_path / "whole", **settings), training.Trainer.update
+
+    def interrupted(self, *args):
+        if how == "crash" and self.step == stop_at:
+            raise KeyboardInterrupt
+        if how == "signal" and self.step + 1 == stop_at:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(self, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training.Trainer, "update", interrupted)
+        tiny.train(tmp_path / "broken", **settings)
+    assert len(log(tmp_path / "broken")) == stop_at
+    moved = (tmp_path / "broken").rename(tmp_path / "moved")
+    train.main(["--resume", "--out", str(moved), "--device", "cpu"])
+    assert log(moved) == log(whole)
+    for name in ("last.pt", "best.pt"):
+        assert_close(weights(moved, name), weights(whole, name), atol=0, rtol=0)
+
+
+def test_resuming_with_other_settings_or_data_is_refused(tiny, tmp_path):
+    resume = ["--resume", "--out", str(tiny.concaps_run)]
+    with pytest.raises(UserError, match="--steps 40, not 50"):
+        train.main([*resume, "--steps", "50"])
+    other = edited(tiny, tmp_path / "data", lambda record, _: record.update(title="New"))
+    with pytest.raises(UserError, match="not the corpus that the run began with"):
+        train.main([*resume, "--data", str(other)])
+
+
+def test_a_new_run_never_takes_an_old_ones_place(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        train.main(tiny.flags(steps=1))
+    assert Run.find(None, "best.pt").folder == Path("runs/concaps-small-2")
+    with pytest.raises(UserError, match="exists; choose another --out"):
+        tiny.train("runs/concaps-small-1")
+
+
+def test_a_loss_that_is_not_finite_never_reaches_the_weights(tiny, tmp_path, monkeypatch):
+    forward, calls = news.ConCaps.forward, []
+
+    def spoiled(self, *args):
+        calls.append(1)
+        return {"loss": forward(self, *args)["loss"] * (math.nan if len(calls) > 2 else 1)}
+
+    monkeypatch.setattr(news.ConCaps, "forward", spoiled)
+    with pytest.raises(UserError, match="not finite for 10 steps.*--rate"):
+        tiny.train(tmp_path / "run", steps=20, validate_every=6)
+    assert all(weight.isfinite().all() for weight in weights(tmp_path / "run").values())
+    assert [line["loss"] is None for line in log(tmp_path / "run")[:3]] == [False, False, True]
+
+
+def test_a_full_disk_loses_no_checkpoint(tiny, tmp_path, monkeypatch):
+    run = Run(shutil.copytree(tiny.concaps_run, tmp_path / "run"))
+    best = run.load("best.pt")
+
+    def full(_, file):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(runs.torch, "save", full)
+    with pytest.raises(UserError, match="disk space"):
+        run.save("best.pt", best["config"], best["setup"])
+    assert run.load("best.pt")["step"] == best["step"] and not list(run.folder.glob("*.partial"))
+
+
+def test_with_no_generation_term_the_validation_loss_chooses(tiny, tmp_path):
+    assert log(tiny.train(tmp_path / "run", lambdas="0,0,1,0"))[-1]["val_loss"] > 0
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_both_models_train_under_bf16_autocast(tiny, tmp_path, monkeypatch, model):
+    settings = {"model": model, "steps": 2, "scst_steps": int(model == "mssrd")}
+    exact = log(tiny.train(tmp_path / "exact", **settings))
+    monkeypatch.setattr("support.device.half_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its bf16 needs a recent CPU
+    rough = log(tiny.train(tmp_path / "rough", **settings))
+    assert rough[0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.02) and rough != exact
+    assert all(line["gradient_norm"] is not None for line in rough)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_both_models_learn_on_cuda(tiny, tmp_path, model):
+    settings = {"model": model, "steps": 30, "rate": 0.02, "scst_steps": 2 * (model == "mssrd")}
+    lines = log(tiny.train(tmp_path / "run", device="cuda", **settings))
+    term = "generation" if model == "concaps" else "stage0"
+    assert lines[29][term] < 0.8 * lines[0][term]
+
+
+def test_unreadable_pictures_are_skipped_and_counted_by_reason(tiny, tmp_path, capsys):
+    def spoil(record, pictures):
+        faults = {"3": "gone.jpg", "4": "articles.jsonl", "5": "cut.jpg"}
+        pictures[0]["path"] = faults.get(record["id"][-1], pictures[0]["path"])
+        record["split"] = "train"
+
+    data = edited(tiny, tmp_path / "data", spoil)
+    (data / "cut.jpg").write_bytes((data / "images/0000-0.jpg").read_bytes()[:2000])
+    run = tiny.train(tmp_path / "run", data=data, steps=1)
+    said = capsys.readouterr().err
+    assert "4 train picture(s): 2 missing file, 1 not an image, 1 damaged or cut off" in said
+    assert "no validation picture" in said and (run / "best.pt").exists()
+
+    shutil.rmtree(data / "images")
+    with pytest.raises(UserError, match="no usable train picture.*missing file.*image paths"):
+        tiny.train(tmp_path / "none", data=data)
+    assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ("--data nowhere", "nowhere has no articles.jsonl; give --data"),
+        ("--lambdas 1,0.01,0.1", "give four weights"),
+        ("--lambdas 0,0,0,0", "not all 0"),
+        ("--lambdas one", "not numbers joined by commas"),
+        ("--steps 0", "1 or more"),
+        ("--rate nan", "--rate is nan"),
+        ("--width 15", "multiple of --heads"),
+        ("--text-tokens 300", "reads 256 tokens"),
+        ("--image-model resnet18.pt", "could not load resnet18.pt.*--image-model"),
+        ("--model mssrd --min-count 999", "lower --min-count"),
+        ("--resume", "no trained run in runs/ yet"),
+    ],
+)
+def test_a_mistake_is_named_with_its_cure_and_leaves_no_run(
+    tiny, tmp_path, monkeypatch, flags, message
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=message):
+        train.main(tiny.flags() + flags.split())
+    assert not list(tmp_path.iterdir())
