@@ -64,9 +64,8 @@ def print_next_step(corpus: Corpus, images: bool) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     for path in (args.downloads, args.url_lists):
-        if path and path.resolve().is_relative_to(
-            args.out.resolve()
-        ):  # --overwrite would delete it
+        # --overwrite would delete it
+        if path and path.resolve().is_relative_to(args.out.resolve()):
             raise UserError(f"the input {path} lies in {args.out}; choose another --out")
 
     from sources import dailymail

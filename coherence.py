@@ -47,7 +47,7 @@ def end_states(states: Tensor, captions: Tensor, end: int) -> Tensor:
     return states.take_along_dim(place[..., None, None], 2).squeeze(2)
 
 
-def vertical_loss(head: Head, true: Tensor, fake: Tensor) -> Tensor:
+def vertical_loss(head: nn.Module, true: Tensor, fake: Tensor) -> Tensor:
     """ConCaps eq. 7: each image's caption should score high, and its fake low."""
     # -log σ(MLP(true)) - log(1 - σ(MLP(fake))), where -log σ(x) = softplus(-x)
     return mean(F.softplus(-head(true)) + F.softplus(head(fake)))
@@ -69,13 +69,13 @@ def stranger_pairs(article: Tensor) -> Tensor:
     return (article[:, None] != article).nonzero()
 
 
-def horicoh1_loss(head: Head, true: Tensor, fake: Tensor, batch: Batch) -> Tensor:
+def horicoh1_loss(head: nn.Module, true: Tensor, fake: Tensor, batch: Batch) -> Tensor:
     """ConCaps eq. 10: true neighbours against a true caption with its neighbour's fake."""
     i, j = fake_pairs(batch.window, batch.has_fake).T
     return contrast(head(true[i], true[j]), head(true[i], fake[j]))
 
 
-def horicoh2_loss(head: Head, true: Tensor, batch: Batch) -> Tensor:
+def horicoh2_loss(head: nn.Module, true: Tensor, batch: Batch) -> Tensor:
     """ConCaps eq. 12: true neighbours against true captions of different articles."""
     i, j = positive_pairs(batch.window).T
     k, m = stranger_pairs(batch.article).T

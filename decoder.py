@@ -10,7 +10,7 @@ Departures from the paper:
 - Positions are learned and the embeddings normalised, as in BART, so that its weights fit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -166,9 +166,10 @@ class Decoder(nn.Module):
 
     def remember(self, contexts: dict[str, Context]) -> Memory:
         """Project the contexts' keys and values, once for all captions and all steps."""
+        layers: Any = self.layers
         return [
             {name: look.project(contexts[name]) for name, look in layer.cross.items()}
-            for layer in self.layers
+            for layer in layers
         ]
 
     def forward(

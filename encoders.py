@@ -113,7 +113,8 @@ class PictureEncoder:
         std: Any = IMAGENET_STD,
     ) -> Tensor:
         """Scale and standardise: (B, 3, height, width)."""
-        arrays = np.stack([image.resize((width, height), Resampling.BILINEAR) for image in images])
+        scaled = [image.resize((width, height), Resampling.BILINEAR) for image in images]
+        arrays = np.stack([np.asarray(image) for image in scaled])
         standard = (torch.from_numpy(arrays) / 255 - torch.tensor(mean)) / torch.tensor(std)
         return standard.to(self.device).permute(0, 3, 1, 2)
 

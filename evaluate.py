@@ -10,7 +10,7 @@ from sources.toy import is_toy
 from support.captions_file import read_captions
 from support.console import Parser, UserError, at_least, notice, run_command
 from support.corpus import SPLITS, Corpus
-from support.entities import load_tagger
+from support.entities import Tagger, load_tagger
 from support.presets import Config, add_decoding_flags, flag, given
 from support.results import samples, table
 
@@ -65,7 +65,8 @@ def score_baseline(args: argparse.Namespace) -> Outcome:
     if folder is None or args.run:  # the run's corpus and tagger, so that the two can be compared
         config, stored = Run.find(args.run, holding="config.json").settings()
         folder = folder or Path(stored["data"])
-    corpus, split, tagger = Corpus(folder), args.split or "test", tagger_of(args, config)
+    corpus, tagger = Corpus(folder), tagger_of(args, config)
+    split = args.split or default_split(corpus)
     pictures = PictureFeatures(Config(), choose_device("cpu"), Cache())
     records = caption_split(baseline(args.baseline), corpus, split, pictures, args.shuffle)
     scores = score_records(records, args.protocol or "news", tagger)
@@ -80,8 +81,9 @@ def score_run(args: argparse.Namespace) -> Outcome:
 
     run = Run.find(args.run, holding="best.pt")
     captioner = load_captioner(run, choose_device(args.device), **given(args))
-    config, setup, split = captioner.config, captioner.setup, args.split or "test"
+    config, setup = captioner.config, captioner.setup
     corpus = Corpus(args.data or Path(setup.data))
+    split = args.split or default_split(corpus)
     if corpus.fingerprint != setup.fingerprint:
         notice(f"Warning: {corpus.file} is not the corpus that this run was trained on.")
     news = config.model == "concaps"
@@ -103,7 +105,21 @@ def score_run(args: argparse.Namespace) -> Outcome:
     return result, records
 
 
-def tagger_of(args: argparse.Namespace, config: Config) -> Any:
+def default_split(corpus: Corpus) -> str:
+    """Test, unless the corpus is so small that the hash of its ids left that split empty."""
+    for split in ("test", "val"):
+        if any((p.split or a.split) == split for a in corpus for p in a.pictures):
+            break
+    else:
+        split = "train"
+    if split != "test":
+        notice(
+            f"Warning: there is no test picture. Scoring {split}, which flatters a trained model."
+        )
+    return split
+
+
+def tagger_of(args: argparse.Namespace, config: Config) -> Tagger:
     from extras.news import tagger_for
 
     return load_tagger(args.tagger) if args.tagger else tagger_for(config)

@@ -1,9 +1,9 @@
 """The toy corpus: invented news, written and drawn from a seed. It is a controlled experiment.
 
 An article names three guests and two cities. All its pictures show one of the guests, in one of
-the cities. The picture gives the action and the scenery, and its hat gives the guest's trade; only
-the text gives the name that goes with the trade, and the city. Some pictures show a hooded back,
-so that only their neighbours can settle who it is.
+the cities. The picture gives the action and the scenery, and its hat gives the guest's trade. Only
+the text says which of the four people of that trade came, and to which city. Some pictures show a
+hooded back, so that only their neighbours can settle who it is.
 """
 
 from random import Random
@@ -16,14 +16,14 @@ ARTICLES = 900
 ID_PREFIX = "synthetic-toy-"
 HOODED_CHANCE = 0.45  # for each picture but one of an article: 30% of all
 
-FIRST_NAMES = (
-    "Anna", "Ben", "Clara", "David", "Elena", "Frank", "Grace", "Henry",
-    "Irene", "Jack", "Laura", "Martin", "Nina", "Oscar", "Paula", "Simon",
-)  # fmt: skip
-LAST_NAMES = (
-    "Adler", "Brooks", "Chen", "Diaz", "Evans", "Fischer", "Gupta", "Hansen",
-    "Kim", "Lopez", "Meyer", "Nolan", "Patel", "Rossi", "Silva", "Weber",
-)  # fmt: skip
+CAST = {  # as in real news, people come back, and keep their names and trades
+    "builder": ("Anna Adler", "Ben Brooks", "Clara Chen", "David Diaz"),
+    "chef": ("Elena Evans", "Frank Fischer", "Grace Gupta", "Henry Hansen"),
+    "farmer": ("Irene Kim", "Jack Lopez", "Laura Meyer", "Martin Nolan"),
+    "magician": ("Nina Patel", "Oscar Rossi", "Paula Silva", "Simon Weber"),
+    "painter": ("Alice Turner", "Carl Novak", "Emma Larsen", "George Ito"),
+    "sailor": ("Julia Ward", "Leo Moreno", "Maria Berg", "Victor Shaw"),
+}
 CITIES = (
     "Amsterdam", "Boston", "Chicago", "Copenhagen", "Dublin", "Edinburgh", "Hamburg", "Helsinki",
     "Istanbul", "Montreal", "Oslo", "Seattle", "Stockholm", "Tokyo", "Toronto", "Vancouver",
@@ -80,7 +80,7 @@ def is_toy(corpus: Corpus) -> bool:
 
 def invent(writer: CorpusWriter, number: int, rng: Random) -> Article:
     trades = rng.sample(sorted(HATS), 3)
-    names = list(map("{} {}".format, rng.sample(FIRST_NAMES, 3), rng.sample(LAST_NAMES, 3)))
+    names = [rng.choice(CAST[trade]) for trade in trades]
     city, other = rng.sample(CITIES, 2)
     facts = {"event": rng.choice(EVENTS), "city": city, "other": other}
     guests = [f"the {trade} {name}" for trade, name in zip(trades, names)]
@@ -106,6 +106,7 @@ def invent(writer: CorpusWriter, number: int, rng: Random) -> Article:
         pictures.append(Picture(path, caption, describe(scene, rng), faces=faces, objects=objects))
 
     opening, guest_list = rng.choice(OPENINGS).format(**facts), rng.choice(GUEST_LISTS)
+    blocks: tuple[str | Picture, ...]
     blocks = (opening, pictures[0], guest_list.format(*guests), *pictures[1:])
     split = "val" if number % 10 == 1 else "test" if number % 20 in (2, 7, 12) else "train"
     return Article(f"{ID_PREFIX}{number:04d}", split, rng.choice(TITLES).format(**facts), blocks)

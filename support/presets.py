@@ -21,13 +21,13 @@ class Config:
     preset: str = setting("small", "the starting settings", choices=("small", "warm", "paper"))
 
     # Training
-    steps: int = setting(1500, "training steps (for MSSRD, those with cross-entropy)", least=1)
+    steps: int = setting(1200, "training steps (for MSSRD, those with cross-entropy)", least=1)
     batch: int = setting(15, "images in a step", least=1)
     rate: float = setting(2e-3, "peak learning rate")
     clip: float = setting(1.0, "ConCaps: largest gradient norm; MSSRD: largest value; 0 is off")
     dropout: float = setting(0.1, "dropout rate")
     seed: int = setting(0, "decides the first weights, the batches and the fakes")
-    validate_every: int = setting(500, "steps between validations and checkpoints", least=1)
+    validate_every: int = setting(300, "steps between validations and checkpoints", least=1)
     val_images: int = setting(150, "about how many images a validation decodes", least=1)
 
     # Frozen encoders

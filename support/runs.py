@@ -132,7 +132,8 @@ def known_format(stored: Any, file: Path) -> dict[str, Any]:
 
 def read_config(stored: dict[str, Any]) -> Config:
     values = {each.name: stored[each.name] for each in fields(Config) if each.name in stored}
-    return Config(**values | {"lambdas": tuple(stored["lambdas"])})
+    values["lambdas"] = tuple(stored["lambdas"])
+    return Config(**values)
 
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:

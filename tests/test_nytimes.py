@@ -100,6 +100,15 @@ def test_articles_with_their_stored_features(tmp_path, server, database, capsys)
     assert list(database.articles.find()) == ARTICLES
 
 
+def test_its_corpus_trains_and_evaluates_on_the_stored_features(tiny, tmp_path, server, database):
+    database.articles.update_one({"_id": "1"}, {"$set": {"split": "train"}})
+    for name in ("aa", "cc"):
+        save_image(tmp_path / f"jpg/{name}.jpg")
+    prepared(tmp_path / "out", "nytimes", f"mongodb://{server}", "--images", tmp_path / "jpg")
+    assert tiny.trained_and_scored(tmp_path / "out", detector="never/loaded")["images"] == 1
+    assert '"objects": 2048' in (tmp_path / "run/config.json").read_text()
+
+
 @pytest.mark.parametrize(
     "section",
     [{"text": "No type."}, caption("../aa", "A path."), with_faces([[1.0, 2.0]])],

@@ -23,7 +23,7 @@ def test_captions_need_the_text_for_names_and_the_picture_for_the_rest(tiny):
             return {name for name in names if re.search(rf"\b{name}\b", where)}
 
         captions = " ".join(picture.caption for picture in article.pictures)
-        for names, in_text in ((toy.FIRST_NAMES, 3), (toy.LAST_NAMES, 3), (toy.CITIES, 2)):
+        for names, in_text in ((sum(toy.CAST.values(), ()), 3), (toy.CITIES, 2)):
             assert len(named(names, text)) == in_text and len(named(names, captions)) == 1
             assert named(names, captions) < named(names, text)
         assert not named(toy.ACTIONS, text)

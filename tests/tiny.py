@@ -1,10 +1,14 @@
 """Stand-ins that need no download: tiny pretrained models on disk, and random model inputs."""
 
+import json
+import os
 from functools import cached_property
+from unittest import mock
 
 import torch
 
 import data
+import evaluate
 import train
 from coherence import ConCaps
 from encoders import Context, Encoded
@@ -143,9 +147,9 @@ class Tiny:
         import spacy
 
         nlp = spacy.blank("en")
-        name = [{"TEXT": {"IN": list(names)}} for names in (toy.FIRST_NAMES, toy.LAST_NAMES)]
+        people = [{"label": "PERSON", "pattern": name} for name in sum(toy.CAST.values(), ())]
         cities = [{"label": "GPE", "pattern": city} for city in toy.CITIES]
-        nlp.add_pipe("entity_ruler").add_patterns([{"label": "PERSON", "pattern": name}, *cities])
+        nlp.add_pipe("entity_ruler").add_patterns(people + cities)
         nlp.to_disk(self.folder / "tagger")
         return str(self.folder / "tagger")
 
@@ -165,6 +169,14 @@ class Tiny:
     def train(self, out, **more):
         train.main(self.flags(out=out, **more))
         return out
+
+    def trained_and_scored(self, corpus, **more):
+        """The scores of a short run on `corpus`, without the slow Java ones."""
+        run = self.train(corpus.with_name("run"), data=corpus, steps=2, **more)
+        with mock.patch.dict(os.environ, PATH=""):
+            evaluate.main(["--run", str(run)])
+        [file] = run.glob("*/metrics.json")
+        return json.loads(file.read_text())
 
     @cached_property
     def concaps_run(self):

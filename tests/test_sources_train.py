@@ -1,0 +1,71 @@
+"""Each source's corpus trains and evaluates with no further step. NYTimes800k has its own test."""
+
+import numpy as np
+import pytest
+from building import prepared, save_image, save_json, tsv_line
+from serving import serve
+
+import build_dm800k
+import caption
+from support.console import UserError
+
+SPLITS = {"1": "train", "2": "train", "3": "val", "4": "test", "5": "test"}
+TEXT = "Anna Adler sails a red boat."
+
+
+def test_goodnews(tiny, tmp_path):
+    record = {"article": "Boats came.", "images": dict.fromkeys(SPLITS, TEXT)}
+    save_json(tmp_path / "raw/captioning_dataset.json", {"a": record})
+    save_json(tmp_path / "raw/img_splits.json", {f"a_{n}": split for n, split in SPLITS.items()})
+    for n in SPLITS:
+        save_image(tmp_path / f"raw/images/a_{n}.jpg")
+    prepared(tmp_path / "out", "goodnews", tmp_path / "raw")
+    assert tiny.trained_and_scored(tmp_path / "out")["images"] == 2
+
+
+def test_stanford_with_any_number_of_bottom_up_regions_and_no_images(tiny, tmp_path):
+    paragraphs = [{"image_id": int(n), "url": "", "paragraph": TEXT} for n in SPLITS]
+    save_json(tmp_path / "paragraphs_v1.json", paragraphs)
+    for split in set(SPLITS.values()):
+        save_json(tmp_path / f"{split}_split.json", [int(n) for n in SPLITS if SPLITS[n] == split])
+    lines = [tsv_line(n, np.eye(int(n), 512), [[0, 0, 4, 4]] * int(n)) for n in SPLITS]
+    (tmp_path / "a.tsv").write_text("".join(lines))
+    prepared(tmp_path / "out", "stanford", tmp_path, "--features", tmp_path / "a.tsv")
+    assert tiny.trained_and_scored(tmp_path / "out", model="mssrd", scst_steps=1)["images"] == 2
+    with pytest.raises(UserError, match="region features that came with its corpus"):
+        caption.main([str(save_image(tmp_path / "a.jpg")), "--run", str(tmp_path / "run")])
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_table(tiny, tmp_path, model):
+    rows = [
+        f"{save_image(tmp_path / f'{n}.png').name},{s},{TEXT},{TEXT}" for n, s in SPLITS.items()
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["image,split,caption,description", *rows]))
+    prepared(tmp_path / "out", "table", tmp_path / "a.csv")
+    assert tiny.trained_and_scored(tmp_path / "out", model=model, scst_steps=0)["images"] == 2
+
+
+def test_pages_too_few_for_a_test_split(tiny, tmp_path, capsys):
+    save_image(tmp_path / "pages/a.png")
+    (tmp_path / "pages/ferry.md").write_text(f"# Ferry\n\nIt left at dawn.\n\n![{TEXT}](a.png)\n")
+    [article] = prepared(tmp_path / "out", "pages", tmp_path / "pages")
+    assert tiny.trained_and_scored(tmp_path / "out")["split"] == article.split == "train"
+    assert "no test picture. Scoring train" in capsys.readouterr().err
+
+
+def test_dm800k_with_a_dead_link(tiny, tmp_path, capsys):
+    (tmp_path / "pages").mkdir()
+    with serve() as server:
+        for n in range(20):
+            pictures = "".join(
+                f'<div class="artSplitter"><img src="{url}"><p class="imageCaption">{TEXT}</div>'
+                for url in (server.url("a"), server.url("404"))
+            )
+            page = f'<div id="js-article-text"><h1>Ferry</h1><p>It left at dawn.</p>{pictures}'
+            (tmp_path / f"pages/{n}.html").write_text(page)
+        build_dm800k.main(
+            [str(tmp_path / "pages"), "--out", str(tmp_path / "out"), "--ner", "none"]
+        )
+    assert tiny.trained_and_scored(tmp_path / "out")["split"] == "test"
+    assert "not downloaded" in capsys.readouterr().err
