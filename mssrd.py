@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from beam import penalise_trigrams
-from encoders import Context, standardised
+from encoders import Context
 from support.presets import Config
 from support.vocabulary import Tokens
 
@@ -49,10 +49,11 @@ class TopDown(nn.Module):
         self.key, self.query = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.score = nn.Linear(width, 1, bias=False)
         self.language_lstm = nn.LSTMCell(2 * width, width)
-        self.output = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(width, tokens.size))
+        lengthen_memory(self.language_lstm.bias_hh, config.max_tokens)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
 
     def start(self, regions: Context) -> State:
-        features, mask = standardised(regions)
+        features, mask = regions
         scene = self.scene(masked_sum(features, mask) / mask.sum(1, keepdim=True).clamp(min=1))
         values, zeros = self.regions(features), torch.zeros_like(scene)
         return scene, self.key(values), values, mask, zeros, zeros, zeros, zeros
@@ -68,8 +69,19 @@ class TopDown(nn.Module):
             seen = masked_sum(values, masked_softmax(scores, mask, 1) * mask)
             h2, c2 = self.language_lstm(torch.cat([seen, h1], 1), (h2, c2))
             outputs.append(h2)
-        logits = self.output(torch.stack(outputs, 1)).float()
+        logits = self.output(self.dropout(torch.stack(outputs, 1))).float()
         return logits, (scene, keys, values, mask, h1, c1, h2, c2)
+
+
+@torch.no_grad()
+def lengthen_memory(bias: Tensor, span: int) -> None:
+    """Make a quarter of an LSTM's cells start out slow to forget, for up to `span` words.
+
+    A paragraph must end after the right number of sentences, which takes cells that can count.
+    """
+    let_in, keep, _, _ = (each[: len(each) // 4] for each in bias.chunk(4))
+    keep.uniform_(1, span).log_()
+    let_in.copy_(-keep)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
@@ -82,9 +94,10 @@ def masked_sum(vectors: Tensor, weights: Tensor) -> Tensor:
     return (weights.to(vectors.dtype)[:, None] @ vectors).squeeze(1)
 
 
-def gate(context: Tensor, vectors: Tensor) -> Tensor:
+def gate(context: Tensor, vectors: Tensor, config: Config) -> Tensor:
     """R of the paper: how well each vector matches its context, from 0 to 1."""
-    return F.cosine_similarity(context.float(), vectors.float(), dim=-1, eps=1e-6).clamp(min=0)
+    cosine = F.cosine_similarity(context.float(), vectors.float(), dim=-1, eps=1e-6)
+    return cosine.clamp(min=0) if config.gate == "clamp" else (1 + cosine) / 2
 
 
 def similarity(words: Context, regions: Context) -> Tensor:
@@ -92,27 +105,27 @@ def similarity(words: Context, regions: Context) -> Tensor:
     return (words.features @ regions.features.transpose(1, 2)).float()
 
 
-def select_words(words: Context, regions: Context, gamma: float) -> tuple[Tensor, Tensor]:
+def select_words(words: Context, regions: Context, config: Config) -> tuple[Tensor, Tensor]:
     """Keep the words that the image bears out. Gives E', (B, M), and each word's R, (B, T)."""
     # MSSRD eq. 5: A = softmax of S over the words
     a = masked_softmax(similarity(words, regions), words.mask[:, :, None], 1)
     # MSSRD eq. 6: c_t = Σ_k α(t, k) · u_k, with α = softmax of γA over the regions
-    alpha = masked_softmax(gamma * a, regions.mask[:, None, :], 2) * regions.mask[:, None, :]
-    kept = gate(alpha @ regions.features, words.features) * words.mask
+    alpha = masked_softmax(config.gamma * a, regions.mask[:, None, :], 2) * regions.mask[:, None, :]
+    kept = gate(alpha @ regions.features, words.features, config) * words.mask
     # MSSRD eq. 7: E' = Σ_t R(c_t, e_t) · e_t
     return masked_sum(words.features, kept), kept
 
 
 def select_regions(
-    words: Context, regions: Context, kept: Tensor, gamma: float
+    words: Context, regions: Context, kept: Tensor, config: Config
 ) -> tuple[Tensor, Tensor]:
     """Keep the regions that the kept words miss. Gives V', (B, M), and each 1 - R, (B, K)."""
     # MSSRD eq. 8: A' = softmax of S over the regions
     a = masked_softmax(similarity(words, regions), regions.mask[:, None, :], 2)
     # MSSRD eq. 9: c'_k = Σ_t β(t, k) · R_t · e_t, with β = softmax of γA' over the words
-    beta = masked_softmax(gamma * a, words.mask[:, :, None], 1)
+    beta = masked_softmax(config.gamma * a, words.mask[:, :, None], 1)
     context = beta.transpose(1, 2) @ (kept[..., None] * words.features)  # (B, K, M)
-    missed = (1 - gate(context, regions.features)) * regions.mask
+    missed = (1 - gate(context, regions.features, config)) * regions.mask
     # MSSRD eq. 10: V' = Σ_k (1 - R(c'_k, u_k)) · u_k
     return masked_sum(regions.features, missed), missed
 
@@ -135,14 +148,16 @@ class ReDecoder(nn.Module):
 
     def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
         super().__init__()
-        self.pad, self.gamma, self.fusion = tokens.pad, config.gamma, config.fusion
+        self.config, self.pad = config, tokens.pad
         width = config.redecoder_width
         fused = 2 * width if config.fusion == "concat" else width
         self.embedding = nn.Embedding(tokens.size, width)
         self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
         self.project = nn.Linear(region_width, width, bias=False)  # W_v
         self.first_state = nn.Linear(fused, width)
-        self.lstm = nn.LSTM(width + fused, width, batch_first=True)
+        self.reminder = nn.Linear(fused, width)
+        self.lstm = nn.LSTM(width, width, batch_first=True)
+        lengthen_memory(self.lstm.get_parameter("bias_hh_l0"), config.max_tokens)
         self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
 
     def read(self, draft: Tensor) -> Context:
@@ -157,23 +172,23 @@ class ReDecoder(nn.Module):
 
     def select(self, draft: Tensor, regions: Context) -> Selection:
         words = self.read(draft)
-        regions = Context(self.project(self.dropout(standardised(regions).features)), regions.mask)
-        e, kept = select_words(words, regions, self.gamma)
-        v, missed = select_regions(words, regions, kept, self.gamma)
+        regions = Context(self.project(self.dropout(regions.features)), regions.mask)
+        e, kept = select_words(words, regions, self.config)
+        v, missed = select_regions(words, regions, kept, self.config)
         e, v = (F.layer_norm(x, x.shape[-1:]) for x in (e, v))
-        return Selection(fuse(e, v, self.fusion), kept, missed)
+        return Selection(fuse(e, v, self.config.fusion), kept, missed)
 
     def start(self, draft: Tensor, regions: Context) -> State:
-        fused = self.select(draft, regions).fused
+        fused = self.dropout(self.select(draft, regions).fused)
         hidden = self.first_state(fused).tanh()[None].float()
-        return fused, hidden, torch.zeros_like(hidden)
+        return self.reminder(fused), hidden, torch.zeros_like(hidden)
 
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, T) words -> (B, T, V) logits. Each step reads the selection, or it would fade."""
-        fused, hidden, cell = state
-        inputs = torch.cat([self.embedding(words), fused[:, None].expand(*words.shape, -1)], 2)
-        outputs, (hidden, cell) = self.lstm(self.dropout(inputs), (hidden, cell))
-        return self.output(self.dropout(outputs)).float(), (fused, hidden, cell)
+        reminder, hidden, cell = state
+        inputs = self.dropout(self.embedding(words)) + reminder[:, None]
+        outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
+        return self.output(self.dropout(outputs)).float(), (reminder, hidden, cell)
 
 
 @contextmanager
@@ -198,9 +213,24 @@ class MSSRD(nn.Module):
         self.first = TopDown(config, tokens, region_width)
         if config.stages:
             self.again = ReDecoder(config, tokens, region_width)
+        self.centre = nn.Buffer(torch.zeros(region_width))
+        self.spread = nn.Buffer(torch.ones(()))
+
+    @torch.no_grad()
+    def calibrate(self, regions: Tensor, words: Tensor) -> None:
+        """Before training, take in a sample of the regions, (·, D), and of the words.
+
+        An LSTM that must itself learn the words' frequencies, or the regions' mean, saturates.
+        """
+        self.centre.copy_(regions.mean(0))
+        self.spread.copy_((regions - self.centre).square().mean().sqrt().clamp(min=1e-3))
+        counts = words.bincount(minlength=self.tokens.size) + 1
+        for decoder in (self.first, self.again) if self.config.stages else (self.first,):
+            decoder.output.bias.copy_((counts / counts.sum()).log())
 
     def begin(self, regions: Context, earlier: list[Tensor]) -> tuple[nn.Module, State]:
         """The decoder and first state of the stage that follows the `earlier` paragraphs."""
+        regions = Context((regions.features - self.centre) / self.spread, regions.mask)
         if not earlier:
             return self.first, self.first.start(regions)
         return self.again, self.again.start(earlier[-1], regions)
@@ -225,7 +255,7 @@ class MSSRD(nn.Module):
             if words.shape[1] > self.config.max_tokens:
                 word = torch.full_like(done, self.tokens.end, dtype=torch.long)
             elif sample:
-                word = draw(scores)
+                word = draw(scores / self.config.scst_temperature)
             else:
                 scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
                 word = scores.argmax(1, keepdim=True)
@@ -284,7 +314,8 @@ class MSSRD(nn.Module):
             for stage in range(len(greedy)):
                 decoder, state = self.begin(regions, greedy[:stage])  # one draft for both
                 sample = self.decode(decoder, state, sample=True)
-                logits = self.allowed(decoder(self.inputs(sample), state)[0])
+                logits = decoder(self.inputs(sample), state)[0] / self.config.scst_temperature
+                logits = self.allowed(logits)
                 sampled, baseline = rewards(sample), rewards(greedy[stage])
                 losses[f"stage{stage}"] = policy_loss(
                     logits, sample, sampled - baseline, self.tokens

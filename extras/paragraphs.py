@@ -21,6 +21,7 @@ from support.training import Phase, Task, Validation
 from support.vocabulary import Words, common_words
 
 AT_ONCE = 64
+CALIBRATION_IMAGES = 500
 
 
 class Inputs:
@@ -104,6 +105,11 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     torch.manual_seed(config.seed)
     captioner = Captioner(inputs, setup)
     model, barren_steps = captioner.model, 0
+    sample = list(chain(*train.articles(CALIBRATION_IMAGES)))
+    features, mask = captioner.regions(sample)
+    if mask.any():
+        words_used = torch.tensor(list(chain(*map(captioner.reference, sample))))
+        model.calibrate(features[mask], words_used)
 
     def load(groups: list[data.Group]) -> tuple[Context, Tensor]:
         examples = [example for group in groups for example in train.load(group)]

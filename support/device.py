@@ -11,6 +11,7 @@ def choose_device(name: str | None = None) -> torch.device:
     """The named device; with no name, CUDA if there is one."""
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("PyTorch sees no CUDA GPU; use --device cpu")
+    torch.set_flush_denormal(True)  # an LSTM's gradients fade into numbers that slow a CPU down
     return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 

@@ -81,11 +81,15 @@ class Config:
     fusion: str = setting("concat", "of E' and V'", choices=("concat", "product", "add"))
     redecoder_width: int = setting(128, "M: width of the Bi-GRU and re-decoding LSTM", least=1)
     gamma: float = setting(5.0, "γ of eq. 6 and 9")
+    gate: str = setting(
+        "clamp", "R from a cosine: cut at 0, or (1 + cosine) / 2", choices=("clamp", "shift")
+    )
     min_count: int = setting(5, "training uses that put a word in the vocabulary", least=1)
     region_grid: int = setting(4, "patches a side that join the detected regions", least=1)
     first_stage_share: float = setting(0.1, "share of --steps that trains the first stage alone")
     scheduled_sampling: float = setting(0.25, "highest chance of reading the model's own word")
     scst_steps: int = setting(0, "self-critical steps after the cross-entropy ones")
+    scst_temperature: float = setting(1.0, "of the policy that SCST samples from", least=0.01)
     scst_rate: float = setting(5e-5, "learning rate of those steps")
 
     def __post_init__(self) -> None:
@@ -188,16 +192,19 @@ PRESETS = {
     ("mssrd", "warm"): replace(
         PARAGRAPHS,
         preset="warm",
-        steps=1000,
-        scst_steps=250,
+        steps=650,
+        scst_steps=200,
         batch=16,
-        rate=2e-3,
-        scst_rate=2e-4,
-        dropout=0.3,
-        validate_every=125,
+        rate=6e-3,
+        scst_rate=1e-4,
+        scst_temperature=0.6,
+        scheduled_sampling=0.0,
+        first_stage_share=0.05,
+        dropout=0.2,
+        validate_every=50,
         val_images=250,
         width=256,
-        redecoder_width=256,
+        redecoder_width=384,
         max_tokens=80,
         **REAL_PICTURES,
     ),
@@ -230,7 +237,9 @@ def numbers(text: str) -> tuple[float, ...]:
 
 def add_flags(parser: argparse.ArgumentParser, names: tuple[str, ...] = ()) -> None:
     """A flag for each of the named settings, or for all. One that is not given stays None."""
-    group = parser.add_argument_group("settings (docs/training.md gives each preset's values)")
+    group = parser.add_argument_group(
+        "settings (the defaults depend on the preset: support/presets.py)"
+    )
     for each in fields(Config):
         if not names or each.name in names:
             group.add_argument(flag(each.name), help=each.metadata["help"], **_parsing(each))

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import tiny
@@ -24,7 +25,7 @@ def build(**settings):
     return model.eval(), tiny.context([5, 2, 3], 6)
 
 
-def plain_selection(e, u, gamma):
+def plain_selection(e, u, gamma, reading):
     """Eq. 4-10 for one image, one number at a time."""
     words, regions = range(len(e)), range(len(u))
 
@@ -32,7 +33,8 @@ def plain_selection(e, u, gamma):
         return [math.exp(v) / sum(map(math.exp, values)) for v in values]
 
     def gate(a, b):
-        return max(0.0, float(a @ b / (a.norm() * b.norm()))) if a.any() else 0.0
+        cosine = float(a @ b / (a.norm() * b.norm())) if a.any() else 0.0
+        return max(0.0, cosine) if reading == "clamp" else (1 + cosine) / 2
 
     s = [[float(e[t] @ u[k]) for k in regions] for t in words]
     over_words = [softmax([s[t][k] for t in words]) for k in regions]
@@ -50,14 +52,16 @@ def plain_selection(e, u, gamma):
 lengths = st.lists(st.tuples(st.integers(1, 5), st.integers(1, 4)), min_size=1, max_size=3)
 
 
+@pytest.mark.parametrize("reading", ["clamp", "shift"])
 @given(lengths, st.integers(0, 999))
-def test_eq_4_to_10_equal_a_plain_loop_whatever_the_padding(sizes, seed):
+def test_eq_4_to_10_equal_a_plain_loop_whatever_the_padding(reading, sizes, seed):
+    config = preset("mssrd", gate=reading)
     torch.manual_seed(seed)
     words, regions = (tiny.context(each, 4) for each in zip(*sizes))
-    e, kept = select_words(words, regions, 5)
-    v, missed = select_regions(words, regions, kept, 5)
+    e, kept = select_words(words, regions, config)
+    v, missed = select_regions(words, regions, kept, config)
     for row, (t, k) in enumerate(sizes):
-        expected = plain_selection(words.features[row, :t], regions.features[row, :k], 5)
+        expected = plain_selection(words.features[row, :t], regions.features[row, :k], 5, reading)
         for ours, plain in zip((e[row], v[row], kept[row, :t], missed[row, :k]), expected):
             assert_close(ours, torch.as_tensor(plain), atol=2e-4, rtol=0)
         assert not kept[row, t:].any() and not missed[row, k:].any()
@@ -82,7 +86,8 @@ def test_padding_and_batch_mates_change_no_stage(fusion):
 def test_the_three_fusions_join_the_same_two_vectors():
     model, regions = build()
     e, v = model.again.select(REFERENCES, regions).fused.chunk(2, 1)
-    for model.again.fusion, expected in (("product", e * v), ("add", e + v)):
+    for fusion, expected in (("product", e * v), ("add", e + v)):
+        model.again.config = replace(model.config, fusion=fusion)
         assert_close(model.again.select(REFERENCES, regions).fused, expected)
 
 
