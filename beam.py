@@ -58,7 +58,7 @@ def word_level(decoder: Decoder, memory: Memory, beams: int, penalty: float = 0)
         last = states[:, :, 0]
         tokens, lengths = torch.cat([tokens[parent], word[..., None]], 2), lengths[parent]
         ends = torch.where(done[parent][..., None], ends[parent], last)
-        done = done[parent] | (word == vocabulary.end) | (totals == -inf)
+        done = done[parent] | (word == vocabulary.end) | ~totals.isfinite()
     return Candidates(tokens, totals / lengths, ends)
 
 

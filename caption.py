@@ -61,7 +61,6 @@ def main(argv: list[str] | None = None) -> None:
                         printable(f"Skipped {name}: {'remote; add --fetch' if remote else reason}.")
                     )
                     continue
-                check_features(name, setup.brought, list(example.source.brought))
                 names.append(name)
                 usable.append(example)
             groups.append(usable)
@@ -73,15 +72,6 @@ def main(argv: list[str] | None = None) -> None:
         print(json.dumps([{"image": n, "caption": c} for n, c in zip(names, captions)]))
     else:
         print("\n".join(f"{printable(n)}\n    {printable(c)}" for n, c in zip(names, captions)))
-
-
-def check_features(name: str, trained_on: list[str], brought: list[str]) -> None:
-    """A model that learned a corpus's own regions can make nothing of our encoders'."""
-    if "regions" in trained_on and "regions" not in brought:
-        raise UserError(
-            f"this run learned from the region features that came with its corpus, and {name} has "
-            "none; use a run that was trained on image files"
-        )
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ class Head(nn.Module):
 
 def end_states(states: Tensor, captions: Tensor, end: int) -> Tensor:
     """The state that has read the whole caption, </s> included: (B, N, T, D) -> (B, N, D)."""
-    place = (captions == end).int().argmax(-1)
+    places = torch.arange(captions.shape[2], device=captions.device)
+    place = ((captions == end) * places).argmax(-1)  # the last one: BART's prompt holds one too
     return states.take_along_dim(place[..., None, None], 2).squeeze(2)
 
 

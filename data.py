@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 def centred_text(article: Article, position: int, encode: Encode, limit: int) -> list[int]:
     """ConCaps eq. 1 and §4: the title, then the tokens on both sides of the picture's place."""
-    title = encode(article.title)[: limit // 2]
+    title = encode(without_captions(article.title, article))[: limit // 2]
     room = limit - len(title)
     before = (t for p in paragraphs(article, position, -1) for t in reversed(encode("\n" + p)))
     after = (t for p in paragraphs(article, position, +1) for t in encode("\n" + p))
@@ -63,15 +63,24 @@ def nearest_text(article: Article, position: int, encode: Encode, limit: int) ->
     """
     before, after = (list(paragraphs(article, position, way)) for way in (-1, +1))
     turns = chain.from_iterable(after[i : i + 1] + before[i + 1 : i + 2] for i in range(limit))
-    parts = filter(None, chain(before[:1], [article.title], turns))
+    parts = filter(None, chain(before[:1], [without_captions(article.title, article)], turns))
     tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
     return list(islice(tokens, limit))
 
 
 def paragraphs(article: Article, position: int, way: int) -> Iterator[str]:
-    """The paragraphs on one side of a picture, nearest first; none that repeats a caption."""
-    captions = {picture.caption for picture in article.pictures}
-    return (b for b in article.blocks[position::way] if isinstance(b, str) and b not in captions)
+    """The paragraphs on one side of a picture, nearest first."""
+    texts = (block for block in article.blocks[position::way] if isinstance(block, str))
+    return filter(None, (without_captions(text, article) for text in texts))
+
+
+def without_captions(text: str, article: Article) -> str:
+    """The model must not read its answer. A word or two, such as a name, may stay in a sentence."""
+    text = " ".join(text.split())
+    for words in (picture.caption.split() for picture in article.pictures):
+        if len(words) > 2 or text == " ".join(words):
+            text = text.replace(" ".join(words), "").strip()
+    return text
 
 
 def shortened(caption: str, encode: Encode, limit: int) -> str:

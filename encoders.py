@@ -32,7 +32,7 @@ class TextEncoder:
     """§3.1, encoder 1: the hidden states of RoBERTa, or of BART's encoder."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        self.model = pretrained.load_text_encoder(config.text_model).to(device)
+        self.model = pretrained.load_text_encoder(config.text_model, config.text_tokens).to(device)
         self.all_layers = config.mix_layers
 
     @torch.no_grad()

@@ -87,11 +87,16 @@ def score_run(args: argparse.Namespace) -> Outcome:
     if corpus.fingerprint != setup.fingerprint:
         notice(f"Warning: {corpus.file} is not the corpus that this run was trained on.")
     news = config.model == "concaps"
-    tagger = tagger_of(args, config) if news else None
+    tagger = tagger_of(args, config) if news or args.tagger else None
 
     system = partial(write, captioner, decode=args.decode)
     records = caption_split(system, corpus, split, captioner.inputs.pictures, args.shuffle)
-    out = run.folder / (f"{split}-shuffled-{args.shuffle}" if args.shuffle else split)
+    out = run.folder / split  # controls, and other corpora, leave the run's own results alone
+    if corpus.fingerprint != setup.fingerprint:
+        out = out.with_name(f"{out.name}-{corpus.fingerprint[:8]}")
+    if args.shuffle:
+        out = out.with_name(f"{out.name}-shuffled-{args.shuffle}")
+    verb = "Replaced" if (out / "captions.jsonl").exists() else "Wrote"
     (out / "metrics.json").unlink(missing_ok=True)  # it describes the captions that are replaced
     save(out / "captions.jsonl", *records)
     result = (
@@ -101,7 +106,7 @@ def score_run(args: argparse.Namespace) -> Outcome:
         | score_records(records, args.protocol or ("news" if news else "coco"), tagger)
     )
     save(out / "metrics.json", result, indent=2)
-    notice(f"Wrote captions.jsonl and metrics.json to {out}.")
+    notice(f"{verb} captions.jsonl and metrics.json in {out}.")
     return result, records
 
 

@@ -28,6 +28,8 @@ from encoders import Context
 from support.presets import Config
 from support.vocabulary import Tokens
 
+SELECTION_SCALE = 0.2  # the selection is the same at every step; at unit size it saturates the LSTM
+
 State = tuple[Tensor, ...]  # what a decoder carries from word to word
 Reward = Callable[[list[int], list[int]], float]  # of a paragraph, given its reference
 
@@ -82,6 +84,11 @@ def lengthen_memory(bias: Tensor, span: int) -> None:
     let_in, keep, _, _ = (each[: len(each) // 4] for each in bias.chunk(4))
     keep.uniform_(1, span).log_()
     let_in.copy_(-keep)
+
+
+def in_fp32(x: Tensor) -> torch.autocast:
+    """Under AMP, cuDNN runs an RNN in fp16 even if bf16 was asked for, and loses its gradients."""
+    return torch.autocast(x.device.type, enabled=False)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
@@ -152,6 +159,7 @@ class ReDecoder(nn.Module):
         width = config.redecoder_width
         fused = 2 * width if config.fusion == "concat" else width
         self.embedding = nn.Embedding(tokens.size, width)
+        nn.init.normal_(self.embedding.weight, std=0.3)  # or the words drown out the selection
         self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
         self.project = nn.Linear(region_width, width, bias=False)  # W_v
         self.first_state = nn.Linear(fused, width)
@@ -167,7 +175,8 @@ class ReDecoder(nn.Module):
         lengths = mask.sum(1).clamp(min=1).cpu()
         embedded = self.dropout(self.embedding(draft))
         packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.gru(packed)[0], True, total_length=draft.shape[1])
+        with in_fp32(draft):
+            states, _ = pad_packed_sequence(self.gru(packed)[0], True, total_length=draft.shape[1])
         return Context(states.unflatten(2, (2, -1)).mean(2), mask)
 
     def select(self, draft: Tensor, regions: Context) -> Selection:
@@ -179,7 +188,7 @@ class ReDecoder(nn.Module):
         return Selection(fuse(e, v, self.config.fusion), kept, missed)
 
     def start(self, draft: Tensor, regions: Context) -> State:
-        fused = self.dropout(self.select(draft, regions).fused)
+        fused = SELECTION_SCALE * self.dropout(self.select(draft, regions).fused)
         hidden = self.first_state(fused).tanh()[None].float()
         return self.reminder(fused), hidden, torch.zeros_like(hidden)
 
@@ -187,7 +196,8 @@ class ReDecoder(nn.Module):
         """(B, T) words -> (B, T, V) logits. Each step reads the selection, or it would fade."""
         reminder, hidden, cell = state
         inputs = self.dropout(self.embedding(words)) + reminder[:, None]
-        outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
+        with in_fp32(words):
+            outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
         return self.output(self.dropout(outputs)).float(), (reminder, hidden, cell)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sources import toy
 from support.console import Parser, UserError, command, notice, run_command
 from support.corpus import Corpus, write_corpus
-from support.presets import Config, add_flags, flag, given, preset
+from support.presets import Config, add_flags, flag, given, preset, refuse_foreign
 
 TOY = Path("corpora/toy")
 MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner")
@@ -60,6 +60,8 @@ def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     wanted = settings(args)
     config = Config() if args.resume else preset(**wanted)
+    if not args.resume:
+        refuse_foreign(config.model, [name for name, value in wanted.items() if value])
 
     # PyTorch takes seconds to import, which --help and a mistyped flag should not wait for.
     from extras import news, paragraphs

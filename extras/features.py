@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
@@ -27,6 +28,8 @@ from support.presets import Config
 
 Item = TypeVar("Item")
 CHUNK = 16  # pictures or texts that go through an encoder, and into the cache, together
+PIXELS_AT_ONCE = 8_000_000  # large photographs, and their crops, go in smaller groups
+BROUGHT = ("faces", "objects", "regions", "boxes")
 
 
 @dataclass
@@ -51,7 +54,8 @@ class Source:
             return {}
         try:
             with np.load(self.folder / self.picture.features) as file:
-                arrays = {name: torch.from_numpy(file[name].astype(np.float32)) for name in file}
+                names = [name for name in BROUGHT if name in file]
+                arrays = {name: torch.from_numpy(file[name].astype(np.float32)) for name in names}
         except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise BadImage("unreadable features file") from error
         if not all(array.dim() == 2 and array.isfinite().all() for array in arrays.values()):
@@ -87,7 +91,7 @@ class PictureFeatures:
                 return [json.dumps(["", str(reason)]).encode()]
             return [json.dumps([hashlib.sha256(source.file.read_bytes()).hexdigest(), ""]).encode()]
 
-        if not source.file.is_file():
+        if not os.path.isfile(source.file):  # noqa: PTH113  (pathlib raises on overlong names)
             raise BadImage("missing file" if source.picture.path else "not downloaded")
         stat = source.file.stat()
         stamp = key(str(source.file.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
@@ -109,9 +113,14 @@ class PictureFeatures:
             return part not in source.brought and self.key(part, source) not in self.cache
 
         def compute(chunk: list[Source]) -> None:
-            chunk = [replace(source) for source in chunk]
-            for part in parts:
-                self.get(part, chunk)
+            together: list[Source] = []
+            for source in chunk:
+                together.append(replace(source))
+                pixels = sum(s.image.width * s.image.height for s in together)
+                if pixels > PIXELS_AT_ONCE or source is chunk[-1]:
+                    for part in parts:
+                        self.get(part, together)
+                    together = []
 
         new = [replace(s) for s in sources if any(lacks(s, part) for part in parts)]
         fill(self.cache, "pictures", new, compute)

@@ -17,7 +17,7 @@ from extras.features import PictureFeatures, TextFeatures, check_widths, padded
 from extras.warm_start import warm_start
 from metrics import quick_cider
 from support.cache import Cache
-from support.console import UserError, notice, progress
+from support.console import notice, progress
 from support.device import autocast
 from support.entities import Span, Tagger, load_tagger
 from support.presets import Config
@@ -36,9 +36,6 @@ class Inputs:
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device, self.cache = config, device, Cache()
         self.tokenizer = load_tokenizer(config.text_model)
-        if config.text_tokens > self.tokenizer.model_max_length:
-            limit = self.tokenizer.model_max_length
-            raise UserError(f"{config.text_model} reads {limit} tokens; lower --text-tokens")
         self.pieces = lru_cache(10_000)(partial(pieces, self.tokenizer))
         self.pictures = PictureFeatures(config, device, self.cache)
         self.texts = TextFeatures(config, device, self.cache, self.tokenizer.pad_token_id)

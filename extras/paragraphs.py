@@ -50,12 +50,25 @@ class Captioner:
         self.model.to(inputs.device).eval()
 
     def regions(self, examples: list[Example]) -> Context:
+        self.check_origin(examples)
         regions = self.inputs.encode(examples)
         check_widths({"regions": regions.features.shape[-1]}, self.setup.widths)
         return regions
 
+    def check_origin(self, examples: list[Example]) -> None:
+        """Another network's regions mean nothing to the model, even where the widths agree."""
+        origins = ("our own encoders' regions", "region features that came with its corpus")
+        for example in examples:
+            brought = "regions" in example.source.brought
+            if brought != bool(self.setup.brought):
+                raise UserError(
+                    f"the model learns from {origins[not brought]}, unlike {example.id}; "
+                    "give every picture its own features, or none"
+                )
+
     def stages(self, examples: list[Example]) -> list[list[str]]:
         """For each stage, a paragraph for each example."""
+        self.check_origin(examples)
         self.inputs.fill(examples)
         stages: list[list[str]] = [[] for _ in range(self.config.stages + 1)]
         for start in progress(

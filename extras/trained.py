@@ -8,7 +8,7 @@ import torch
 from extras import news, paragraphs
 from extras.examples import Example
 from support.console import UserError, notice
-from support.presets import flag
+from support.presets import refuse_foreign
 from support.runs import Run
 
 
@@ -28,10 +28,7 @@ def load_captioner(
             )
         captioner = news.Captioner(news.Inputs(config, device), setup)
     else:
-        if others := sorted(decoding.keys() - {"repeat_penalty"}):
-            raise UserError(
-                f"{flag(others[0])} is for ConCaps, and this run is MSSRD; leave it out"
-            )
+        refuse_foreign(config.model, decoding)
         captioner = paragraphs.Captioner(paragraphs.Inputs(config, device), setup)
     captioner.model.load_state_dict(best["model"])
     return captioner

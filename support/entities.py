@@ -93,6 +93,7 @@ def _hub_tagger(name: str) -> Tagger:
             model=hub_model(AutoModelForTokenClassification, name),
             tokenizer=from_hub(AutoTokenizer.from_pretrained, name),
             aggregation_strategy="first",
+            device="cpu",
         )
 
     def entities(text: str) -> list[Span]:

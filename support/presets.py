@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Iterable
 from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -111,10 +112,31 @@ class Config:
             )
         if self.model == "concaps" and self.width % self.heads:
             raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
-        if self.model == "concaps" and self.scst_steps:
-            raise UserError("--scst-steps is for --model mssrd; leave it out")
         if self.warm_start and (self.trim_vocabulary or self.mix_layers):
             raise UserError("--warm-start needs --no-trim-vocabulary and --no-mix-layers")
+
+
+ONLY_FOR = {
+    "concaps": (
+        "lambdas",
+        "mixer",
+        "window",
+        "beam",
+        "caption_beam",
+        "vertical_weight",
+        "horizontal_weight",
+    ),
+    "mssrd": (
+        "stages",
+        "fusion",
+        "gamma",
+        "gate",
+        "scheduled_sampling",
+        "scst_steps",
+        "scst_rate",
+        "scst_temperature",
+    ),
+}
 
 
 def flag(name: str) -> str:
@@ -192,11 +214,11 @@ PRESETS = {
     ("mssrd", "warm"): replace(
         PARAGRAPHS,
         preset="warm",
-        steps=650,
-        scst_steps=200,
+        steps=550,
+        scst_steps=250,
         batch=16,
         rate=6e-3,
-        scst_rate=1e-4,
+        scst_rate=1.5e-4,
         scst_temperature=0.6,
         scheduled_sampling=0.0,
         first_stage_share=0.05,
@@ -204,7 +226,7 @@ PRESETS = {
         validate_every=50,
         val_images=250,
         width=256,
-        redecoder_width=384,
+        redecoder_width=256,
         max_tokens=80,
         **REAL_PICTURES,
     ),
@@ -260,6 +282,15 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that the command line named."""
     values = {each.name: getattr(args, each.name, None) for each in fields(Config)}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def refuse_foreign(model: str, names: Iterable[str]) -> None:
+    """A setting of the other paper would do nothing, so it is more likely a mistake."""
+    other = "mssrd" if model == "concaps" else "concaps"
+    if foreign := [name for name in names if name in ONLY_FOR[other]]:
+        raise UserError(
+            f"{flag(foreign[0])} is for --model {other}, not {model}; change one of them"
+        )
 
 
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:

@@ -2,8 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 def loading(name: str, flag: str) -> Iterator[None]:
     """Turn whatever a library raises for a missing or broken model into one line."""
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # downloads announce themselves, which would spoil --json
+            yield
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise UserError(
@@ -74,12 +76,18 @@ def load_tokenizer(name: str) -> Any:
         return from_hub(load, name)
 
 
-def load_text_encoder(name: str) -> Any:
-    """A RoBERTa, or the encoder half of a BART."""
+def load_text_encoder(name: str, tokens: int) -> Any:
+    """A RoBERTa, or the encoder half of a BART, that can read so many tokens."""
     from transformers import AutoModel
 
     with loading(name, "--text-model"):
         model = hub_model(AutoModel, name)
+        if model.main_input_name != "input_ids":
+            raise ValueError("it is not a text model")
+    # RoBERTa counts its two unused positions, and BART does not.
+    limit = model.config.max_position_embeddings - (0 if model.config.is_encoder_decoder else 2)
+    if tokens > limit:
+        raise UserError(f"{name} reads {limit} tokens; lower --text-tokens")
     return model.get_encoder() if model.config.is_encoder_decoder else model
 
 

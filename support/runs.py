@@ -39,6 +39,10 @@ class Run:
     @staticmethod
     def new(out: Path | None, config: Config) -> "Run":
         """A place for a new run, which is never an old run's. Nothing is written yet."""
+        place = (out or RUNS).absolute()
+        nearest = next(folder for folder in (place, *place.parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise UserError(f"{nearest} is not a folder that can be written; choose another --out")
         if out is None:
             names = (RUNS / f"{config.model}-{config.preset}-{n}" for n in count(1))
             return Run(next(name for name in names if not name.exists()))

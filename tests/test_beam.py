@@ -11,6 +11,7 @@ from tiny import TOKENS
 from torch.testing import assert_close
 
 from beam import caption_level, choose, penalise_trigrams, word_level
+from coherence import end_states
 
 
 def words(row):
@@ -42,6 +43,22 @@ def test_candidates_are_closed_distinct_rightly_scored_and_blind_to_batch_mates(
             score, state = rescored(model, memory, caption)
             assert_close(found.scores[row, c], score, atol=1e-4, rtol=0)
             assert_close(found.states[row, c], state, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("prompt", [(0,), (2, 0)], ids=["roberta", "bart"])
+def test_the_heads_get_the_same_states_in_training_and_in_the_search(prompt):
+    model, _ = tiny.concaps(TOKENS._replace(prompt=prompt), max_tokens=6)
+    memory = model.remember(tiny.encoded(4))
+    found = word_level(model.decoder, memory, beams=2)
+    captions = torch.cat([torch.tensor(prompt).expand(4, 2, -1), found.tokens], 2)
+    states = end_states(model.decoder(captions, memory)[0], captions, TOKENS.end)
+    assert_close(states, found.states, atol=1e-4, rtol=0)
+
+
+def test_the_search_ends_even_if_the_scores_are_nan():
+    model, _ = tiny.concaps(max_tokens=6)
+    model.decoder.norm.weight.data.fill_(torch.nan)
+    assert word_level(model.decoder, model.remember(tiny.encoded(2)), 3).tokens.shape[2] <= 7
 
 
 def test_a_wide_word_level_beam_equals_brute_force():

@@ -50,6 +50,13 @@ def test_no_caption_reaches_the_text_even_as_a_paragraph():
         assert sorted(around(story, 2, numbers, 50)) == [1, 2, 99]
 
 
+def test_a_caption_is_cut_from_the_title_and_from_within_a_paragraph_but_a_name_stays():
+    pictures = Picture(caption="7 7 7"), Picture(caption="5")
+    story = article("1 7  7 7 2", *pictures, "5 3", title="7 7 7")
+    for around in (data.centred_text, data.nearest_text):
+        assert around(story, 1, numbers, 50) == [1, 2, 5, 3]
+
+
 def test_a_long_caption_is_cut_at_a_full_stop():
     assert data.shortened("One two. Three four. Five.", str.split, 4) == "One two. Three four."
     assert data.shortened("One two three. Four.", str.split, 2) == "One two three."

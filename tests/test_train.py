@@ -183,7 +183,6 @@ def test_both_models_train_under_bf16_autocast(tiny, tmp_path, monkeypatch, mode
     settings = {"model": model, "steps": 2, "scst_steps": int(model == "mssrd")}
     exact = log(tiny.train(tmp_path / "exact", **settings))
     monkeypatch.setattr("support.device.half_precision", lambda _: torch.bfloat16)
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its bf16 needs a recent CPU
     rough = log(tiny.train(tmp_path / "rough", **settings))
     assert rough[0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.02) and rough != exact
     assert all(line["gradient_norm"] is not None for line in rough)
@@ -224,6 +223,8 @@ def test_unreadable_pictures_are_skipped_and_counted_by_reason(tiny, tmp_path, c
         ("--lambdas 1,0.01,0.1", "give four weights"),
         ("--lambdas 0,0,0,0", "not all 0"),
         ("--lambdas one", "not numbers joined by commas"),
+        ("--stages 4", "--stages is for --model mssrd"),
+        ("--out /dev/null/run", "not a folder that can be written"),
         ("--steps 0", "1 or more"),
         ("--rate nan", "--rate is nan"),
         ("--width 15", "multiple of --heads"),

@@ -67,7 +67,7 @@ def test_untrained_it_gives_barts_logits_and_greedy_text(config):
 
 def test_the_picture_branches_begin_to_learn_after_one_step(tiny):
     model, _, encoded = started(tiny.config(preset="warm", text_model=tiny.bart, layers=2))
-    batch = stand_ins.batch([1, 1], tokens=model.decoder.tokens)
+    batch = stand_ins.batch([2], tokens=model.decoder.tokens)
     weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
     optimizer = torch.optim.Adam(weights.values())
     for _ in range(2):
@@ -75,7 +75,7 @@ def test_the_picture_branches_begin_to_learn_after_one_step(tiny):
         model(batch, encoded)["loss"].backward()
         optimizer.step()
     assert "decoder.embedding.weight" not in weights
-    assert [n for n, w in weights.items() if not w.grad.any() and "horicoh1" not in n] == []
+    assert [n for n, w in weights.items() if not w.grad.any()] == []
 
 
 def test_a_wrong_shape_or_a_wrong_model_is_named(tiny):
