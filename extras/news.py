@@ -149,7 +149,8 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     config, targets = inputs.config, Targets(inputs, train)
     val_articles = val.articles(config.val_images) if val.groups else []
     first = next(iter(train))
-    sample = inputs.encode([first])  # so that a model that can't be had is found out at once
+    _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
+    sample = inputs.encode([first])
 
     kept = []
     if config.trim_vocabulary:

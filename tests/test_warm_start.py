@@ -54,6 +54,7 @@ def test_untrained_it_gives_barts_logits_and_greedy_text(config):
         **text,
         decoder_input_ids=torch.tensor([tokens.prompt] * 2),
         num_beams=1,
+        forced_bos_token_id=None,  # it is in the prompt
         no_repeat_ngram_size=0,
         suppress_tokens=list(tokens.banned),
         min_new_tokens=1,
