@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from support.console import Parser, UserError, at_least, command, notice, run_command
-from support.corpus import SPLITS, Corpus, write_corpus
+from support.corpus import SPLITS, Corpus, protect_inputs, write_corpus
 
 
 def make_parser() -> Parser:
@@ -63,10 +63,7 @@ def print_next_step(corpus: Corpus, images: bool) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
-    for path in (args.downloads, args.url_lists):
-        # --overwrite would delete it
-        if path and path.resolve().is_relative_to(args.out.resolve()):
-            raise UserError(f"the input {path} lies in {args.out}; choose another --out")
+    protect_inputs(args.out, args.downloads, args.url_lists)
 
     from sources import dailymail
     from support.download import Policy

@@ -22,6 +22,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from support import java
 from support.console import UserError
+from support.sentences import has_words
 
 PROTOCOLS = ("news", "coco")
 COCO_WITHOUT_JAVA = "coco (simple Python tokenizer instead of PTB)"
@@ -157,11 +158,6 @@ def simple_tokenize(texts: list[str]) -> list[str]:
         r"(?:[a-z]\.){2,}|\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+(?:[-/]\w+)*"
     )
     return [" ".join(token.findall(text.lower().replace("’", "'"))) for text in texts]
-
-
-def has_words(reference: str) -> bool:
-    """Whether a reference can be scored: punctuation alone leaves nothing to match."""
-    return re.search(r"\w", reference) is not None
 
 
 def _check(systems: Texts, references: Texts, protocol: str) -> None:

@@ -13,8 +13,7 @@ Departures from the paper, whose equations do not work as printed:
   the greedy output of the one before, and all but the first share one re-decoder.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from beam import penalise_trigrams
 from encoders import Context
+from support.device import in_fp32, without_dropout
 from support.presets import Config
 from support.vocabulary import Tokens
 
@@ -84,11 +84,6 @@ def lengthen_memory(bias: Tensor, span: int) -> None:
     let_in, keep, _, _ = (each[: len(each) // 4] for each in bias.chunk(4))
     keep.uniform_(1, span).log_()
     let_in.copy_(-keep)
-
-
-def in_fp32(x: Tensor) -> torch.autocast:
-    """Under AMP, cuDNN runs an RNN in fp16 even if bf16 was asked for, and loses its gradients."""
-    return torch.autocast(x.device.type, enabled=False)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
@@ -199,19 +194,6 @@ class ReDecoder(nn.Module):
         with in_fp32(words):
             outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
         return self.output(self.dropout(outputs)).float(), (reminder, hidden, cell)
-
-
-@contextmanager
-def without_dropout(model: nn.Module) -> Iterator[None]:
-    """Not `.eval()`: on CUDA, an RNN in that mode can give no gradient."""
-    active = [m for m in model.modules() if isinstance(m, nn.Dropout) and m.training]
-    for module in active:
-        module.eval()
-    try:
-        yield
-    finally:
-        for module in active:
-            module.train()
 
 
 class MSSRD(nn.Module):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from support.console import Parser, UserError, at_least, command, notice, run_command
-from support.corpus import SPLITS, Corpus, CorpusWriter, write_corpus
+from support.corpus import SPLITS, Corpus, CorpusWriter, protect_inputs, write_corpus
 
 TABLE_FIELDS = {
     "image": "the image's path or address",
@@ -112,14 +112,6 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
         page.build(writer, args.source, images=not args.no_images)
 
 
-def protect_inputs(args: argparse.Namespace) -> None:
-    """--overwrite deletes the old corpus folder, and with it any input that lies there."""
-    options = vars(args)
-    for path in (options.get("source"), options.get("images"), *options.get("features", [])):
-        if isinstance(path, Path) and path.resolve().is_relative_to(args.out.resolve()):
-            raise UserError(f"the input {path} lies in {args.out}; choose another --out")
-
-
 def summarise(args: argparse.Namespace) -> None:
     """Say what the corpus holds, what it lacks, and how to train on it."""
     corpus = Corpus(args.out)
@@ -173,7 +165,9 @@ def how_to_add(args: argparse.Namespace) -> str:
 def main(argv: list[str] | None = None) -> None:
     try:
         args = make_parser().parse_args(argv)
-        protect_inputs(args)
+        options = vars(args)
+        inputs = options.get("source"), options.get("images"), *options.get("features", [])
+        protect_inputs(args.out, *inputs)
         with write_corpus(args.out, args.overwrite) as writer:
             build(writer, args)
     except UserError as error:  # a mistyped command is quoted back, and may hold a password

@@ -8,10 +8,10 @@ from random import Random
 
 from data import Group
 from extras.features import PictureFeatures, Source
-from metrics import has_words
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture
 from support.images import BadImage
+from support.sentences import has_words
 
 TARGETS = {"concaps": "caption", "mssrd": "description"}
 

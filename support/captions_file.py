@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from support.console import UserError
+from support.sentences import has_words
 
 EXAMPLE = '{"id": "1", "generated": "A dog.", "references": ["A brown dog."]}'
 LINE_END = re.compile(r"\r\n|\r|\n")  # not splitlines(): a JSON string may hold U+2028
@@ -66,7 +67,7 @@ def _parse(line: str) -> tuple[str | None, str, list[str]]:
         truths = [truths]
     if not isinstance(truths, list) or not all(isinstance(truth, str) for truth in truths):
         raise ValueError(f'"references" is not a list of strings; write lines like {EXAMPLE}')
-    if not truths or not all(re.search(r"\w", truth) for truth in truths):
+    if not truths or not all(map(has_words, truths)):
         raise ValueError("a reference is missing or has no words; write one, or delete the line")
     return None if record.get("id") is None else str(record["id"]), caption, truths
 

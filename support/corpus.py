@@ -229,6 +229,13 @@ class CorpusWriter:
         return relative
 
 
+def protect_inputs(out: Path, *inputs: object) -> None:
+    """--overwrite deletes the old corpus folder, and with it any input that lies there."""
+    for path in inputs:
+        if isinstance(path, Path) and path.resolve().is_relative_to(out.resolve()):
+            raise UserError(f"the input {path} lies in {out}; choose another --out")
+
+
 @contextmanager
 def write_corpus(out: Path, overwrite: bool = False) -> Iterator[CorpusWriter]:
     """Build a corpus beside `out` and move it there at the end: it is whole, or not there."""

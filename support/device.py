@@ -1,8 +1,10 @@
-"""Where the work runs, and at what precision."""
+"""Where the work runs, at what precision, and the ways round two quirks of cuDNN."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
+from torch import Tensor, nn
 
 from support.console import UserError
 
@@ -26,3 +28,21 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 def autocast(device: torch.device) -> AbstractContextManager[object]:
     dtype = half_precision(device)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def in_fp32(x: Tensor) -> torch.autocast:
+    """Under AMP, cuDNN runs an RNN in fp16 even if bf16 was asked for, and loses its gradients."""
+    return torch.autocast(x.device.type, enabled=False)
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Not `.eval()`: on CUDA, an RNN in that mode can give no gradient."""
+    active = [m for m in model.modules() if isinstance(m, nn.Dropout) and m.training]
+    for module in active:
+        module.eval()
+    try:
+        yield
+    finally:
+        for module in active:
+            module.train()

@@ -23,6 +23,11 @@ SENTENCE_OPENERS = re.compile(
 )
 
 
+def has_words(reference: str) -> bool:
+    """Whether a reference can be scored: punctuation alone leaves nothing to match."""
+    return re.search(r"\w", reference) is not None
+
+
 def sentences(text: str) -> list[str]:
     """The sentences of `text`, with single spaces. A line break always ends one."""
     found = []
