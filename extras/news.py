@@ -1,5 +1,6 @@
 """ConCaps put to work: from articles to its tensors, to captions, and to a training task."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 import data
-from beam import choose, word_level
+from beam import Candidates, choose, word_level
 from coherence import ConCaps
+from decoder import Memory
 from encoders import Encoded
 from extras.examples import Example, Split
 from extras.features import PictureFeatures, TextFeatures, check_widths, padded
@@ -27,6 +29,7 @@ from support.training import Phase, Task, Validation
 from support.vocabulary import BytePairs, pieces, used_pieces
 
 PARTS = ("image", "faces", "objects")
+AT_ONCE = 48  # images that are decoded together
 WARM_UP = 0.05  # share of the steps
 
 
@@ -75,27 +78,44 @@ class Captioner:
         self.model = ConCaps(self.config, self.vocabulary.tokens, setup.widths, setup.text_states)
         self.model.to(inputs.device).eval()
 
-    @torch.no_grad()
     def caption(self, articles: list[list[Example]], decode: str = "two-level") -> list[str]:
         """A caption for each example, by `greedy`, `beam` or `two-level` decoding."""
-        config, captions = self.config, []
+        return self.captions(articles, decode)[decode]
+
+    def captions(self, articles: list[list[Example]], decode: str) -> dict[str, list[str]]:
+        """The same, by the name of the decoding. `two-level` gives `beam` too, at no cost."""
         self.inputs.fill(*articles)
-        runs = [a[i : i + config.window] for a in articles for i in range(0, len(a), config.window)]
-        at_once = max(1, 48 // config.window)
-        for start in progress(range(0, len(runs), at_once), desc="decoding", delay=3, leave=False):
-            windows = runs[start : start + at_once]
-            with autocast(self.inputs.device):
-                encoded = self.inputs.encode(list(chain(*windows)))
-                check_widths(widths(encoded), self.setup.widths)
-                beams = 1 if decode == "greedy" else config.beam
-                memory = self.model.remember(encoded)
-                found = word_level(self.model.decoder, memory, beams, config.repeat_penalty)
-                choices = [0] * len(found.tokens)
-                if decode == "two-level":
-                    choices = choose(self.model, found, list(map(len, windows)), config).tolist()
-            rows = found.tokens.tolist()
-            captions += [self.vocabulary.decode(row[c]) for row, c in zip(rows, choices)]
-        return captions
+        windows, at_once = self.windows(articles), max(1, AT_ONCE // self.config.window)
+        captions = defaultdict(list)
+        for i in progress(range(0, len(windows), at_once), desc="decoding", delay=3, leave=False):
+            _, found, choices = self.search(windows[i : i + at_once], greedy=decode == "greedy")
+            for row, choice in zip(found.tokens.tolist(), choices.tolist()):
+                captions["two-level"].append(self.vocabulary.decode(row[choice]))
+                captions["beam"].append(self.vocabulary.decode(row[0]))
+        if decode == "two-level":
+            return {name: captions[name] for name in ("beam", "two-level")}
+        return {decode: captions["beam"]}
+
+    def windows(self, articles: list[list[Example]]) -> list[list[Example]]:
+        size = self.config.window
+        return [a[i : i + size] for a in articles for i in range(0, len(a), size)]
+
+    @torch.no_grad()
+    def search(
+        self, windows: list[list[Example]], greedy: bool = False
+    ) -> tuple[Memory, Candidates, Tensor]:
+        """Both levels of Fig. 3: what the decoder saw, the candidates, and each image's choice."""
+        config = self.config
+        with autocast(self.inputs.device):
+            memory = self.remember(list(chain(*windows)))
+            beams = 1 if greedy else config.beam
+            found = word_level(self.model.decoder, memory, beams, config.repeat_penalty)
+            return memory, found, choose(self.model, found, list(map(len, windows)), config)
+
+    def remember(self, examples: list[Example]) -> Memory:
+        encoded = self.inputs.encode(examples)
+        check_widths(widths(encoded), self.setup.widths)
+        return self.model.remember(encoded)
 
 
 def tagger_for(config: Config) -> Tagger:
