@@ -33,7 +33,9 @@ class Candidates(NamedTuple):
 
 
 @torch.no_grad()
-def word_level(decoder: Decoder, memory: Memory, beams: int, penalty: float = 0) -> Candidates:
+def word_level(
+    decoder: Decoder, memory: Memory, beams: int, penalty: float = 0, shortest: int = 1
+) -> Candidates:
     """Fig. 3, step 1: beam search for all images at once. With one beam it is greedy decoding."""
     vocabulary, anything = decoder.tokens, memory[0]["text"].keys
     images, device = len(anything), anything.device
@@ -45,7 +47,7 @@ def word_level(decoder: Decoder, memory: Memory, beams: int, penalty: float = 0)
     image = torch.arange(images, device=device)[:, None]
 
     while not done.all():
-        scores = next_word_scores(decoder, last, tokens, done, penalty)  # (B, C, V)
+        scores = next_word_scores(decoder, last, tokens, done, penalty, shortest)  # (B, C, V)
         scores, words = scores.topk(min(beams, vocabulary.size))  # no beam needs more than C
         totals, lengths = totals[..., None] + scores, lengths + ~done
         means = (totals / lengths[..., None]).flatten(1)
@@ -63,13 +65,18 @@ def word_level(decoder: Decoder, memory: Memory, beams: int, penalty: float = 0)
 
 
 def next_word_scores(
-    decoder: Decoder, states: Tensor, tokens: Tensor, done: Tensor, penalty: float
+    decoder: Decoder,
+    states: Tensor,
+    tokens: Tensor,
+    done: Tensor,
+    penalty: float,
+    shortest: int = 1,
 ) -> Tensor:
     """Each beam's log-probabilities for its next token, with -inf for what it may not write."""
     vocabulary, written = decoder.tokens, tokens.shape[2]
     scores = penalise_trigrams(decoder.logits(states).log_softmax(-1), tokens, penalty)
     scores[..., list(vocabulary.banned)] = -inf
-    if written == 0:  # a caption has at least one token...
+    if written < min(shortest, decoder.max_tokens):  # a caption may not end too soon...
         scores[..., vocabulary.end] = -inf
     if written == decoder.max_tokens:  # ...and is closed at the limit
         scores[..., : vocabulary.end] = scores[..., vocabulary.end + 1 :] = -inf

@@ -199,10 +199,12 @@ class ReDecoder(nn.Module):
 class MSSRD(nn.Module):
     """All the stages. A paragraph is a row of words, then </s>, then padding."""
 
-    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+    def __init__(
+        self, config: Config, tokens: Tokens, region_width: int, first: Callable = TopDown
+    ) -> None:
         super().__init__()
         self.config, self.tokens = config, tokens
-        self.first = TopDown(config, tokens, region_width)
+        self.first = first(config, tokens, region_width)
         if config.stages:
             self.again = ReDecoder(config, tokens, region_width)
         self.centre = nn.Buffer(torch.zeros(region_width))

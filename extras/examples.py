@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from data import Group
 from extras.features import PictureFeatures, Source
+from support import parallel
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture
 from support.images import BadImage
+from support.runs import Setup
 from support.sentences import has_words
 
-TARGETS = {"concaps": "caption", "mssrd": "description"}
+TARGETS = {"concaps": "caption", "mssrd": "description", "show-attend-tell": "caption"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ class Split:
         wanted = min(total, -(-total * images // len(self))) if images else total
         return [self.load(self.groups[i * total // wanted]) for i in range(wanted)]
 
+    def share(self) -> "Split":
+        """The articles whose features this process caches."""
+        return Split(self.corpus, parallel.share(self.groups))
+
     def __iter__(self) -> Iterator[Example]:
         return (example for group in self.groups for example in self.load(group))
 
@@ -96,6 +103,16 @@ def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool
     if skipped:
         notice(f"Skipped {skipped.total():,} {split} picture(s): {reasons}.")
     return Split(corpus, groups)
+
+
+def fill_together(inputs: Any, train: Split, val: list[list[Example]]) -> None:
+    """The processes of a machine fill its cache between them, and wait for each other."""
+    inputs.fill(train.share(), *parallel.share(val))
+    inputs.pictures.live = parallel.anywhere(inputs.pictures.live)
+
+
+def setup_for(train: Split, synthetic: bool, **learned: Any) -> Setup:
+    return Setup(str(train.corpus.folder.resolve()), train.corpus.fingerprint, synthetic, **learned)
 
 
 def fault(source: Source, features: PictureFeatures) -> str:

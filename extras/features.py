@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import zipfile
+from array import array
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,21 +15,25 @@ from typing import TypeVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image
+from PIL.Image import Image, Resampling, fromarray
 from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from data import pad_rows
 from encoders import Context, PictureEncoder, TextEncoder
+from support import parallel
 from support.cache import Cache, key, model_identity
 from support.console import UserError, notice, progress
 from support.corpus import Picture
+from support.device import CPU, in_fp32, moved
 from support.images import BadImage, load_image
 from support.presets import Config
 
 Item = TypeVar("Item")
 CHUNK = 16  # pictures or texts that go through an encoder, and into the cache, together
 PIXELS_AT_ONCE = 8_000_000  # large photographs, and their crops, go in smaller groups
+FULLEST = 0.9  # share of the free disk that the cache may take; checkpoints need some too
 BROUGHT = ("faces", "objects", "regions", "boxes")
 
 
@@ -38,6 +43,7 @@ class Source:
 
     picture: Picture
     folder: Path
+    digest: bytes = field(default=b"", compare=False, repr=False)  # of its file, once known
 
     @property
     def file(self) -> Path:
@@ -69,6 +75,7 @@ class PictureFeatures:
     def __init__(self, config: Config, device: torch.device, cache: Cache) -> None:
         self.config, self.cache = config, cache
         self.encoder = PictureEncoder(config, device)
+        self.live = False  # whether image grids are computed at each use, for want of disk
         resnet = model_identity(config.image_model)
         self.makers = {  # everything that decides a cached value, besides the picture
             "image": (resnet, config.image_size),
@@ -104,10 +111,12 @@ class PictureFeatures:
         boxes = None
         if part in ("faces", "objects"):
             boxes = getattr(source.picture, part), self.makers[f"{part} boxes"]
-        return key(part, self.makers[part], boxes, self.digest(source))
+        source.digest = source.digest or self.digest(source)
+        return key(part, self.makers[part], boxes, source.digest)
 
     def fill(self, parts: Sequence[str], sources: Iterable[Source]) -> None:
         """Cache these parts of these pictures. `replace` gives a source with no file in memory."""
+        parts = [part for part in parts if not (self.live and part == "image")]
 
         def lacks(source: Source, part: str) -> bool:
             return part not in source.brought and self.key(part, source) not in self.cache
@@ -123,13 +132,39 @@ class PictureFeatures:
                     together = []
 
         new = [replace(s) for s in sources if any(lacks(s, part) for part in parts)]
-        fill(self.cache, "pictures", new, compute)
+        try:
+            fill(self.cache, "pictures", new, compute)
+        except NoRoom as lack:
+            if "image" not in parts:
+                raise
+            notice(f"{lack.sizes}, so the image grids will be computed at each step, not cached.")
+            self.live = True
+            self.fill(parts, (replace(source) for source in new))
+
+    def read(self, part: str, sources: Sequence[Source]) -> Context:
+        """A part of a batch, on the CPU, as a worker can make it. A live grid is still pixels."""
+        if not (self.live and part == "image"):
+            return padded([each["features"] for each in self.get(part, sources)], CPU)
+        size = (self.config.image_size,) * 2
+        pixels = np.stack([np.asarray(s.image.resize(size, Resampling.BILINEAR)) for s in sources])
+        return Context(torch.from_numpy(pixels), torch.ones(len(sources), 1, dtype=torch.bool))
+
+    def finish(self, read: Context) -> Context:
+        """The features of what `read` gave, on the device."""
+        if read.features.dtype != torch.uint8:
+            return moved(read, self.encoder.device)
+        with in_fp32(self.encoder.device):
+            grids = self.encoder.grid([fromarray(each) for each in read.features.numpy()])
+        return padded([grid.half() for grid in grids], self.encoder.device)  # as the cache rounds
 
     def get(self, part: str, sources: Sequence[Source]) -> list[dict[str, Tensor]]:
         """For each picture, the part's `features` (K, D), with its `boxes` where they are known."""
         own = [source for source in sources if part not in source.brought]
         compute = self._grids if part == "image" else partial(self._crops, part)
-        stored = iter(self.cache.fetch([self.key(part, s) for s in own], own, compute))
+        if self.live and part == "image":
+            stored = iter(compute(own) if own else [])
+        else:
+            stored = iter(self.cache.fetch([self.key(part, s) for s in own], own, compute))
         limit = self._limit(part)
         return [
             {"features": s.brought[part][:limit]} if part in s.brought else load(next(stored))
@@ -165,7 +200,8 @@ class PictureFeatures:
         return {"faces": self.config.max_faces, "objects": self.config.max_objects}.get(part)
 
     def _grids(self, sources: list[Source]) -> list[bytes]:
-        grids = self.encoder.grid([source.image for source in sources])
+        with in_fp32(self.encoder.device):
+            grids = self.encoder.grid([source.image for source in sources])
         return [pack(g, size=torch.tensor(s.image.size)) for g, s in zip(grids, sources)]
 
     def _crops(self, part: str, sources: list[Source]) -> list[bytes]:
@@ -216,24 +252,32 @@ class TextFeatures:
 
     def fill(self, texts: Iterable[tuple[int, ...]]) -> None:
         if self.config.cache_text:
-            new = dict.fromkeys(text for text in texts if self.key(text) not in self.cache)
-            fill(self.cache, "texts", list(new), self.get)
+            new = (text for text in texts if self.key(text) not in self.cache)
+            compact = dict.fromkeys(array("i", text).tobytes() for text in new)
+            fill(self.cache, "texts", list(compact), lambda c: self.get([array("i", t) for t in c]))
 
     def get(self, texts: Sequence[Sequence[int]]) -> tuple[list[Tensor], Tensor]:
         """A (U, S, D) for each layer, and the (U, S) mask."""
-        if not self.config.cache_text:
-            return self._encode(texts)
-        stored = self.cache.fetch([self.key(text) for text in texts], texts, self._pack)
-        states, mask = padded([load(value)["features"] for value in stored], self.device)
-        return list(states.unbind(2)), mask
+        return self.finish(self.read(texts))
 
-    def _encode(self, texts: Sequence[Sequence[int]]) -> tuple[list[Tensor], Tensor]:
-        rows = [torch.tensor(text) for text in texts]
-        tokens = pad_sequence(rows, batch_first=True, padding_value=self.pad).to(self.device)
-        return self.encoder(tokens, tokens != self.pad), tokens != self.pad
+    def read(self, texts: Sequence[Sequence[int]]) -> Context:
+        """On the CPU, as a worker can make them: the cached states, or else the tokens."""
+        if not self.config.cache_text:
+            return self._tokens(texts)
+        stored = self.cache.fetch([self.key(text) for text in texts], texts, self._pack)
+        return padded([load(value)["features"] for value in stored], CPU)
+
+    def finish(self, read: Context) -> tuple[list[Tensor], Tensor]:
+        values, mask = moved(read, self.device)
+        states = list(values.unbind(2)) if self.config.cache_text else self.encoder(values, mask)
+        return states, mask
+
+    def _tokens(self, texts: Sequence[Sequence[int]]) -> Context:
+        tokens = pad_rows(map(list, texts), self.pad)
+        return Context(tokens, tokens != self.pad)
 
     def _pack(self, texts: list[Sequence[int]]) -> list[bytes]:
-        states = torch.stack(self._encode(texts)[0], 2)  # (U, S, layers, D)
+        states = torch.stack(self.encoder(*self._tokens(texts)), 2)  # (U, S, layers, D)
         return [pack(state[: len(text)]) for state, text in zip(states, texts)]
 
 
@@ -249,6 +293,15 @@ def padded(tables: Sequence[Tensor], device: torch.device) -> Context:
     return Context(features, torch.arange(features.shape[1], device=device) < lengths[:, None])
 
 
+class NoRoom(UserError):
+    def __init__(self, sizes: str) -> None:
+        self.sizes = sizes
+        super().__init__(
+            f"{sizes}; set CONCAPS_CACHE to a folder with more room "
+            "(for texts, --no-cache-text also helps)"
+        )
+
+
 def fill(
     cache: Cache, what: str, items: list[Item], compute: Callable[[list[Item]], object]
 ) -> None:
@@ -261,14 +314,12 @@ def fill(
     # A sample from all over the corpus tells the size.
     sample, before = items[:: len(items) // CHUNK][:CHUNK], cache.written
     compute(sample)
-    need = (cache.written - before) * len(items) / len(sample)
+    count = len(items) * parallel.on_this_machine()[1]  # each process has as many
+    need = (cache.written - before) * count / len(sample)
     free = shutil.disk_usage(cache.file).free
-    notice(f"Caching {len(items):,} {what}: about {need / 1e6:,.0f} MB in {cache.file}")
-    if need > free:
-        raise UserError(
-            f"the {what} need {need / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB; set "
-            "CONCAPS_CACHE to a folder with more room (for texts, --no-cache-text also helps)"
-        )
+    notice(f"Caching {count:,} {what}: about {need / 1e6:,.0f} MB in {cache.file}")
+    if need > FULLEST * free:
+        raise NoRoom(f"The {what} need {need / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB")
     with progress(total=len(items), desc=what) as bar:
         for start in range(0, len(items), CHUNK):
             chunk = items[start : start + CHUNK]

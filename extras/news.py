@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain, islice
 from random import Random
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +14,14 @@ import data
 from beam import Candidates, choose, word_level
 from coherence import ConCaps
 from decoder import Memory
-from encoders import Encoded
-from extras.examples import Example, Split
-from extras.features import PictureFeatures, TextFeatures, check_widths, padded
+from encoders import Context, Encoded
+from extras.examples import Example, Split, fill_together, setup_for
+from extras.features import PictureFeatures, TextFeatures, check_widths
 from extras.warm_start import warm_start
 from metrics import quick_cider
 from support.cache import Cache
 from support.console import notice, progress
-from support.device import autocast
+from support.device import CPU, autocast, moved
 from support.entities import Span, Tagger, load_tagger
 from support.presets import Config
 from support.pretrained import load_tokenizer
@@ -31,6 +32,21 @@ from support.vocabulary import BytePairs, pieces, used_pieces
 PARTS = ("image", "faces", "objects")
 AT_ONCE = 48  # images that are decoded together
 WARM_UP = 0.05  # share of the steps
+
+
+class Read(NamedTuple):
+    """A batch's inputs, as far as the disk and the CPU can take them."""
+
+    texts: Context
+    text_of: Tensor
+    image: Context
+    faces: Context
+    objects: Context
+
+
+class Loaded(NamedTuple):
+    batch: data.Batch
+    read: Read
 
 
 class Inputs:
@@ -53,15 +69,18 @@ class Inputs:
         self.texts.fill(map(self.text, chain(*sets)))
 
     def encode(self, examples: list[Example]) -> Encoded:
+        return self.finish(self.read(examples))
+
+    def read(self, examples: list[Example]) -> Read:
         numbers: dict[tuple[int, ...], int] = {}  # equal texts are encoded once
         text_of = [numbers.setdefault(self.text(example), len(numbers)) for example in examples]
         sources = [example.source for example in examples]
-        contexts = [
-            padded([each["features"] for each in self.pictures.get(part, sources)], self.device)
-            for part in PARTS
-        ]
-        states, mask = self.texts.get(list(numbers))
-        return Encoded(states, mask, torch.tensor(text_of, device=self.device), *contexts)
+        parts = (self.pictures.read(part, sources) for part in PARTS)
+        return Read(self.texts.read(list(numbers)), torch.tensor(text_of), *parts)
+
+    def finish(self, read: Read) -> Encoded:
+        parts = [self.pictures.finish(getattr(read, part)) for part in PARTS]
+        return Encoded(*self.texts.finish(read.texts), moved(read.text_of, self.device), *parts)
 
 
 def widths(encoded: Encoded) -> dict[str, int]:
@@ -109,7 +128,9 @@ class Captioner:
         with autocast(self.inputs.device):
             memory = self.remember(list(chain(*windows)))
             beams = 1 if greedy else config.beam
-            found = word_level(self.model.decoder, memory, beams, config.repeat_penalty)
+            found = word_level(
+                self.model.decoder, memory, beams, config.repeat_penalty, config.min_tokens
+            )
             return memory, found, choose(self.model, found, list(map(len, windows)), config)
 
     def remember(self, examples: list[Example]) -> Memory:
@@ -127,36 +148,55 @@ def tagger_for(config: Config) -> Tagger:
 class Targets:
     """The captions to learn, with their entities and fakes."""
 
-    def __init__(self, inputs: Inputs, train: Split) -> None:
+    def __init__(self, inputs: Inputs, train: Split, tagger: Tagger | None = None) -> None:
         self.inputs, self.config = inputs, inputs.config
         _, vertical, horicoh1, _ = self.config.lambdas
-        self.tagger = tagger_for(self.config) if vertical or horicoh1 else None
-        self.pool = data.entity_pool(self.tagged(progress(train, desc="entities", delay=3)))
-        if self.tagger and not any(len(names) > 1 for names in self.pool.values()):
+        self.tagger = tagger or (tagger_for(self.config) if vertical or horicoh1 else None)
+        self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
+        if not self.tagger:
+            return
+        if self.config.fakes == "corpus":
+            texts = map(self.caption, progress(train, desc="entities", delay=3))
+        else:
+            groups = progress(train.groups, desc="entities", delay=3)
+            texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
+        self.pool = data.entity_pool(self.with_entities(texts))
+        if not any(len(names) > 1 for names in self.pool.values()):
             notice("Warning: the captions have too few entities for fakes; two terms will stay 0.")
 
     def caption(self, example: Example) -> str:
         return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
 
     def tagged(self, examples: Iterable[Example]) -> Iterator[tuple[str, list[Span]]]:
-        captions = map(self.caption, examples)
-        while chunk := list(islice(captions, 500)):
+        return self.with_entities(map(self.caption, examples))
+
+    def with_entities(self, texts: Iterator[str]) -> Iterator[tuple[str, list[Span]]]:
+        while chunk := list(islice(texts, 500)):
             none: list[list[Span]] = [[] for _ in chunk]
-            yield from zip(
-                chunk, self.tagger.entities(chunk, self.inputs.cache) if self.tagger else none
-            )
+            found = self.tagger.entities(chunk, self.inputs.cache) if self.tagger else none
+            yield from zip(chunk, found)
+
+    def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
+        """Each example's caption, and its fake."""
+        for example, (caption, entities) in zip(examples, self.tagged(examples)):
+            pool = self.pool
+            if self.config.fakes == "article":
+                pool = data.entity_pool(self.with_entities(iter(example.article.paragraphs)))
+            yield caption, data.fake_caption(caption, entities, pool, rng)
 
     def batch(
-        self, groups: list[data.Group], examples: list[Example], vocabulary: BytePairs, rng: Random
+        self,
+        groups: list[data.Group],
+        examples: list[Example],
+        vocabulary: BytePairs,
+        rng: Random,
+        device: torch.device | None = None,
     ) -> data.Batch:
-        true, fake, limit = [], [], self.config.max_tokens
-        for caption, entities in self.tagged(examples):
-            true.append(vocabulary.encode(caption)[:limit])
-            fake.append(
-                vocabulary.encode(data.fake_caption(caption, entities, self.pool, rng))[:limit]
-            )
+        limit = self.config.max_tokens
+        sides = zip(*self.fakes(examples, rng))
+        true, fake = ([vocabulary.encode(text)[:limit] for text in side] for side in sides)
         batch = data.make_batch(groups, true, fake, vocabulary.tokens)
-        return data.Batch(*(tensor.to(self.inputs.device) for tensor in batch))
+        return moved(batch, device or self.inputs.device)
 
 
 def learning_rate(config: Config, step: int) -> float:
@@ -176,10 +216,9 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     if config.trim_vocabulary:
         names = [space + name for name in chain(*targets.pool.values()) for space in ("", " ")]
         kept = used_pieces(inputs.tokenizer, chain(map(targets.caption, train), names))
-    setup = Setup(
-        data=str(train.corpus.folder.resolve()),
-        fingerprint=train.corpus.fingerprint,
-        synthetic=synthetic,
+    setup = setup_for(
+        train,
+        synthetic,
         vocabulary=kept,
         widths=widths(sample),
         brought=[part for part in PARTS if part in first.source.brought],
@@ -190,15 +229,19 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     captioner = Captioner(inputs, setup)
     if config.warm_start:
         warm_start(captioner.model.decoder, config)
-    inputs.fill(train, *val_articles)
+    fill_together(inputs, train, val_articles)
 
-    def terms(split: Split, groups: list[data.Group], step: int) -> dict[str, Tensor]:
+    def load(split: Split, groups: list[data.Group], number: int) -> Loaded:
         examples = [example for group in groups for example in split.load(group)]
-        rng = Random(f"fakes {config.seed} {step}")
-        batch = targets.batch(groups, examples, captioner.vocabulary, rng)
-        encoded = inputs.encode(examples)
+        rng = Random(f"fakes {config.seed} {number}")
+        batch = targets.batch(groups, examples, captioner.vocabulary, rng, CPU)
+        return Loaded(batch, inputs.read(examples))
+
+    def terms(split: Split, batch: list[data.Group] | Loaded, step: int) -> dict[str, Tensor]:
+        loaded = batch if isinstance(batch, Loaded) else load(split, batch, step)
+        encoded = inputs.finish(loaded.read)
         check_widths(widths(encoded), setup.widths)
-        return captioner.model(batch, encoded)
+        return captioner.model(moved(loaded.batch, inputs.device), encoded)
 
     def by_captions() -> Validation:
         generated = captioner.caption(val_articles)
@@ -218,6 +261,5 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     phase = Phase("concaps", config.steps, rate, partial(terms, train), clip, epsilon=1e-6)
     batches = data.window_batches(train.groups, config.window, config.batch, config.seed)
     validate = by_captions if config.lambdas[0] else by_loss
-    return Task(
-        config, setup, captioner.model, batches, [phase], validate if val_articles else None
-    )
+    chosen = validate if val_articles else None
+    return Task(config, setup, captioner.model, batches, [phase], chosen, partial(load, train))

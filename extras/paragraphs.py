@@ -1,27 +1,38 @@
-"""MSSRD put to work: from pictures to regions, to paragraphs, and to a training task."""
+"""MSSRD put to work: from pictures to regions, to paragraphs, and to a training task.
 
+The Show Attend Tell baseline runs here too, as another first stage that learns captions.
+"""
+
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 import data
+from baselines import ShowAttendTell
 from encoders import Context
-from extras.examples import Example, Split
+from extras.examples import TARGETS, Example, Split, fill_together, setup_for
 from extras.features import PictureFeatures, check_widths, padded
 from metrics import CiderD, quick_cider
-from mssrd import MSSRD
+from mssrd import MSSRD, TopDown
 from support.cache import Cache
 from support.console import UserError, notice, progress
-from support.device import autocast
-from support.presets import Config
+from support.device import CPU, autocast, moved
+from support.presets import PROTOCOL_OF, Config
 from support.runs import Setup
 from support.training import Phase, Task, Validation
 from support.vocabulary import Words, common_words
 
 AT_ONCE = 64
 CALIBRATION_IMAGES = 500
+
+
+class Loaded(NamedTuple):
+    regions: Context
+    references: Tensor
 
 
 class Inputs:
@@ -35,9 +46,9 @@ class Inputs:
         sources = (example.source for example in chain(*sets))
         self.pictures.fill(("image", "objects"), (s for s in sources if "regions" not in s.brought))
 
-    def encode(self, examples: list[Example]) -> Context:
+    def encode(self, examples: list[Example], device: torch.device | None = None) -> Context:
         regions = self.pictures.regions([example.source for example in examples])
-        return padded([each["features"] for each in regions], self.device)
+        return padded([each["features"] for each in regions], device or self.device)
 
 
 class Captioner:
@@ -46,12 +57,13 @@ class Captioner:
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
         self.inputs, self.setup, self.config = inputs, setup, inputs.config
         self.vocabulary = Words(setup.vocabulary)
-        self.model = MSSRD(self.config, self.vocabulary.tokens, setup.widths["regions"])
+        first = TopDown if self.config.model == "mssrd" else ShowAttendTell
+        self.model = MSSRD(self.config, self.vocabulary.tokens, setup.widths["regions"], first)
         self.model.to(inputs.device).eval()
 
-    def regions(self, examples: list[Example]) -> Context:
+    def regions(self, examples: list[Example], device: torch.device | None = None) -> Context:
         self.check_origin(examples)
-        regions = self.inputs.encode(examples)
+        regions = self.inputs.encode(examples, device)
         check_widths({"regions": regions.features.shape[-1]}, self.setup.widths)
         return regions
 
@@ -82,8 +94,12 @@ class Captioner:
         return stages
 
     def reference(self, example: Example) -> list[int]:
-        words = self.vocabulary.encode(example.picture.description)[: self.config.max_tokens]
+        words = self.vocabulary.encode(target(example, self.config))[: self.config.max_tokens]
         return [*words, self.vocabulary.tokens.end]
+
+
+def target(example: Example, config: Config) -> str:
+    return getattr(example.picture, TARGETS[config.model])
 
 
 def learning_rate(config: Config, step: int) -> float:
@@ -98,23 +114,23 @@ def sampling_chance(config: Config, step: int) -> float:
 
 def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> Task:
     config = inputs.config
-    val_examples = list(chain(*val.articles(config.val_images))) if val.groups else []
-    words = common_words((example.picture.description for example in train), config.min_count)
+    val_articles = val.articles(config.val_images) if val.groups else []
+    val_examples = list(chain(*val_articles))
+    words = common_words((target(example, config) for example in train), config.min_count)
     if not words:
         raise UserError(
-            f"no word is used {config.min_count} times in the training descriptions; "
+            f"no word is used {config.min_count} times in the training {TARGETS[config.model]}s; "
             "add more of them, or lower --min-count"
         )
     first = next(iter(train))
-    setup = Setup(
-        data=str(train.corpus.folder.resolve()),
-        fingerprint=train.corpus.fingerprint,
-        synthetic=synthetic,
+    setup = setup_for(
+        train,
+        synthetic,
         vocabulary=words,
         widths={"regions": inputs.encode([first]).features.shape[-1]},
         brought=["regions"] if "regions" in first.source.brought else [],
     )
-    inputs.fill(train, val_examples)
+    fill_together(inputs, train, val_articles)
     torch.manual_seed(config.seed)
     captioner = Captioner(inputs, setup)
     model, barren_steps = captioner.model, 0
@@ -124,23 +140,26 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
         words_used = torch.tensor(list(chain(*map(captioner.reference, sample))))
         model.calibrate(features[mask], words_used)
 
-    def load(groups: list[data.Group]) -> tuple[Context, Tensor]:
+    def load(groups: list[data.Group], _: int = 0) -> Loaded:
         examples = [example for group in groups for example in train.load(group)]
         references = data.pad_rows(map(captioner.reference, examples), model.tokens.pad)
-        return captioner.regions(examples), references.to(inputs.device)
+        return Loaded(captioner.regions(examples, CPU), references)
 
-    def cross_entropy(groups: list[data.Group], step: int) -> dict[str, Tensor]:
+    def tensors(batch: list[data.Group] | Loaded) -> Loaded:
+        return moved(batch if isinstance(batch, Loaded) else load(batch), inputs.device)
+
+    def cross_entropy(batch: list[data.Group] | Loaded, step: int) -> dict[str, Tensor]:
         alone = step < int(config.first_stage_share * config.steps)  # drafts are noise at first
         count = 1 if alone else config.stages + 1
-        return model.cross_entropy(*load(groups), count, sampling_chance(config, step))
+        return model.cross_entropy(*tensors(batch), count, sampling_chance(config, step))
 
     @cache
     def reward() -> CiderD:
         return CiderD(map(captioner.reference, train))
 
-    def self_critical(groups: list[data.Group], _: int) -> dict[str, Tensor]:
+    def self_critical(batch: list[data.Group] | Loaded, _: int) -> dict[str, Tensor]:
         nonlocal barren_steps
-        terms = model.self_critical(*load(groups), reward())
+        terms = model.self_critical(*tensors(batch), reward())
         barren_steps = 0 if terms["sample_reward"] or terms["greedy_reward"] else barren_steps + 1
         if barren_steps == 5:
             notice(
@@ -150,8 +169,9 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
 
     def validate() -> Validation:
         stages = captioner.stages(val_examples)
-        references = [example.picture.description for example in val_examples]
-        ciders = [quick_cider(texts, [[r] for r in references], "coco") for texts in stages]
+        references = [target(example, config) for example in val_examples]
+        protocol = PROTOCOL_OF[config.model]
+        ciders = [quick_cider(texts, [[r] for r in references], protocol) for texts in stages]
         logged = {f"val_cider_stage{i}": cider for i, cider in enumerate(ciders[:-1])}
         samples = [(stages[-1][0], references[0])]
         return Validation(ciders[-1], logged | {"val_cider": ciders[-1]}, samples)
@@ -162,4 +182,5 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
         Phase("scst", config.scst_steps, lambda _: config.scst_rate, self_critical, clip),
     ]
     batches = data.window_batches(train.groups, 1, config.batch, config.seed)
-    return Task(config, setup, model, batches, phases, validate if val_examples else None)
+    task = Task(config, setup, model, batches, phases, validate if val_examples else None)
+    return task if inputs.pictures.live else replace(task, load=load)  # workers can't use a GPU

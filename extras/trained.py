@@ -43,5 +43,5 @@ def write(
     if isinstance(captioner, news.Captioner):
         return [captioner.caption(articles, decode or "two-level")]
     if decode not in (None, "greedy"):
-        raise UserError(f"MSSRD decodes greedily; leave out --decode {decode}")
+        raise UserError(f"{captioner.config.model} decodes greedily; leave out --decode {decode}")
     return captioner.stages([example for article in articles for example in article])

@@ -37,10 +37,17 @@ class Cache:
         self.file = cache_folder() / "cache.sqlite"
         self.written = 0  # bytes, by this object
         self.file.parent.mkdir(parents=True, exist_ok=True)
+        self._connections: dict[int, sqlite3.Connection] = {}
         with self._explained():
-            self.db = sqlite3.connect(self.file, timeout=600)
             self.db.execute("PRAGMA page_size = 32768")
             self.db.execute("CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)")
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        """This process's own connection: a forked worker must not use its parent's."""
+        if os.getpid() not in self._connections:
+            self._connections[os.getpid()] = sqlite3.connect(self.file, timeout=600)
+        return self._connections[os.getpid()]
 
     def __contains__(self, key: bytes) -> bool:
         with self._explained():
@@ -57,7 +64,9 @@ class Cache:
         values = compute(list(missing.values())) if missing else []
         self.written += sum(map(len, values))
         with self._explained(), self.db:
-            self.db.executemany("INSERT OR IGNORE INTO cache VALUES (?, ?)", zip(missing, values))
+            if missing:
+                insert = "INSERT OR IGNORE INTO cache VALUES (?, ?)"
+                self.db.executemany(insert, zip(missing, values))
             query = "SELECT value FROM cache WHERE key = ?"
             return [self.db.execute(query, [key]).fetchone()[0] for key in keys]
 

@@ -1,6 +1,7 @@
 """What the commands say: notices, progress bars, and one line for a user's mistake."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -39,7 +40,13 @@ def command(name: str) -> str:
 
 def notice(message: str) -> None:
     """Write to standard error, clear of any progress bar."""
-    tqdm.write(message, file=sys.stderr)
+    if speaks():
+        tqdm.write(message, file=sys.stderr)
+
+
+def speaks() -> bool:
+    """Of the processes that torchrun starts on a machine, one speaks for all."""
+    return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
 def printable(text: str) -> str:
@@ -50,7 +57,8 @@ def printable(text: str) -> str:
 def progress(*args: object, **kwargs: object) -> tqdm:
     """A progress bar on standard error. Into a log file it writes twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(*args, mininterval=interval, maxinterval=60, dynamic_ncols=True, **kwargs)
+    style = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
+    return tqdm(*args, disable=not speaks(), **style, **kwargs)
 
 
 def run_command(main: Callable[[], None]) -> None:

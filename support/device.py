@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from support.console import UserError
+
+Value = TypeVar("Value")
+CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -15,6 +19,15 @@ def choose_device(name: str | None = None) -> torch.device:
         raise UserError("PyTorch sees no CUDA GPU; use --device cpu")
     torch.set_flush_denormal(True)  # an LSTM's gradients fade into numbers that slow a CPU down
     return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def moved(value: Value, device: torch.device) -> Value:
+    """A tensor, or a named tuple of them to any depth, on the device."""
+    if isinstance(value, Tensor):
+        return cast(Value, value.to(device, non_blocking=device.type == "cuda"))
+    if isinstance(value, tuple):
+        return type(value)(*(moved(part, device) for part in value))  # type: ignore[arg-type]
+    return value
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
@@ -30,9 +43,9 @@ def autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
-def in_fp32(x: Tensor) -> torch.autocast:
-    """Under AMP, cuDNN runs an RNN in fp16 even if bf16 was asked for, and loses its gradients."""
-    return torch.autocast(x.device.type, enabled=False)
+def in_fp32(x: Tensor | torch.device) -> torch.autocast:
+    """No AMP. Under it, cuDNN runs an RNN in fp16, not bf16, and loses its gradients."""
+    return torch.autocast((x.device if isinstance(x, Tensor) else x).type, enabled=False)
 
 
 @contextmanager

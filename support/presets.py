@@ -18,12 +18,14 @@ def setting(default: Any, meaning: str, *, least: float = 0, choices: tuple[str,
 class Config:
     """The defaults are the `small` preset of ConCaps."""
 
-    model: str = setting("concaps", "which paper", choices=("concaps", "mssrd"))
+    model: str = setting(
+        "concaps", "a paper, or a baseline", choices=("concaps", "mssrd", "show-attend-tell")
+    )
     preset: str = setting("small", "the starting settings", choices=("small", "warm", "paper"))
 
     # Training
     steps: int = setting(1200, "training steps (for MSSRD, those with cross-entropy)", least=1)
-    batch: int = setting(15, "images in a step", least=1)
+    batch: int = setting(15, "images in a batch", least=1)
     rate: float = setting(2e-3, "peak learning rate")
     clip: float = setting(1.0, "ConCaps: largest gradient norm; MSSRD: largest value; 0 is off")
     dropout: float = setting(0.1, "dropout rate")
@@ -60,7 +62,7 @@ class Config:
     repeat_penalty: float = setting(0.0, "taken off a word's score for each use of its trigram")
 
     # ConCaps
-    layers: int = setting(2, "decoder layers", least=1)
+    layers: int = setting(3, "decoder layers", least=1)
     heads: int = setting(4, "attention and convolution heads", least=1)
     feed_forward: int = setting(256, "hidden width of the feed-forward block", least=1)
     mixer: str = setting("convolution", "how eq. 3 is done", choices=("convolution", "attention"))
@@ -93,6 +95,13 @@ class Config:
     scst_temperature: float = setting(1.0, "of the policy that SCST samples from", least=0.01)
     scst_rate: float = setting(5e-5, "learning rate of those steps")
 
+    # A run that was stored without one of these gets its default, which must change nothing.
+    accumulate: int = setting(1, "batches that each process adds up for one step", least=1)
+    fakes: str = setting(
+        "corpus", "where a fake's entities come from", choices=("corpus", "article")
+    )
+    min_tokens: int = setting(1, "ConCaps: shortest caption that is written, in tokens", least=1)
+
     def __post_init__(self) -> None:
         for each in fields(self):
             value, least = getattr(self, each.name), each.metadata["least"]
@@ -112,10 +121,13 @@ class Config:
             )
         if self.model == "concaps" and self.width % self.heads:
             raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
+        if self.model == "show-attend-tell" and (self.stages or self.scst_steps):
+            raise UserError("--model show-attend-tell needs --stages 0 and --scst-steps 0")
         if self.warm_start and (self.trim_vocabulary or self.mix_layers):
             raise UserError("--warm-start needs --no-trim-vocabulary and --no-mix-layers")
 
 
+PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
 ONLY_FOR = {
     "concaps": (
         "lambdas",
@@ -125,6 +137,8 @@ ONLY_FOR = {
         "caption_beam",
         "vertical_weight",
         "horizontal_weight",
+        "fakes",
+        "min_tokens",
     ),
     "mssrd": (
         "stages",
@@ -154,18 +168,22 @@ PAPER_PICTURES: dict[str, Any] = {
     "max_objects": 64,
 }
 PARAGRAPHS = Config(model="mssrd", clip=0.1, repeat_penalty=2 * math.log(2), max_faces=0)
+SHOW_ATTEND_TELL = Config(
+    model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, max_faces=0, max_objects=0
+)
 
 PRESETS = {
     ("concaps", "small"): Config(),
     ("concaps", "warm"): Config(
         preset="warm",
-        steps=120,
+        steps=200,
         rate=1e-4,
-        validate_every=60,
+        validate_every=100,
         val_images=90,
         text_model="facebook/bart-base",
         text_tokens=192,
         context="nearest",
+        min_tokens=30,
         max_tokens=48,
         mix_layers=False,
         warm_start=True,
@@ -246,6 +264,31 @@ PRESETS = {
         region_grid=7,
         **PAPER_PICTURES,
     ),
+    ("show-attend-tell", "small"): SHOW_ATTEND_TELL,
+    ("show-attend-tell", "warm"): replace(
+        SHOW_ATTEND_TELL,
+        preset="warm",
+        steps=600,
+        validate_every=150,
+        val_images=250,
+        dropout=0.2,
+        width=256,
+        region_grid=7,
+        **REAL_PICTURES,
+    ),
+    ("show-attend-tell", "paper"): replace(
+        SHOW_ATTEND_TELL,
+        preset="paper",
+        steps=205_125,  # as many images as ConCaps sees
+        batch=32,
+        dropout=0.2,
+        validate_every=2051,
+        val_images=2000,
+        width=512,
+        max_tokens=31,
+        region_grid=7,
+        **PAPER_PICTURES | {"max_objects": 0},
+    ),
 }
 
 
@@ -285,12 +328,13 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def refuse_foreign(model: str, names: Iterable[str]) -> None:
-    """A setting of the other paper would do nothing, so it is more likely a mistake."""
-    other = "mssrd" if model == "concaps" else "concaps"
-    if foreign := [name for name in names if name in ONLY_FOR[other]]:
-        raise UserError(
-            f"{flag(foreign[0])} is for --model {other}, not {model}; change one of them"
-        )
+    """A setting of another model would do nothing, so it is more likely a mistake."""
+    for name in names:
+        for other, settings in ONLY_FOR.items():
+            if other != model and name in settings:
+                raise UserError(
+                    f"{flag(name)} is for --model {other}, not {model}; change one of them"
+                )
 
 
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
@@ -305,5 +349,5 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-    names = ("beam", "caption_beam", "vertical_weight", "horizontal_weight", "repeat_penalty")
-    add_flags(parser, names)
+    weights = ("vertical_weight", "horizontal_weight")
+    add_flags(parser, ("beam", "caption_beam", *weights, "repeat_penalty", "min_tokens"))

@@ -46,7 +46,9 @@ class Run:
         if out is None:
             names = (RUNS / f"{config.model}-{config.preset}-{n}" for n in count(1))
             return Run(next(name for name in names if not name.exists()))
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        if out.exists() and (
+            not out.is_dir() or any(f.suffix != ".partial" for f in out.iterdir())
+        ):
             raise UserError(f"{out} exists; choose another --out, or add --resume to continue it")
         return Run(out)
 

@@ -4,20 +4,23 @@ import json
 import math
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from support import parallel
 from support.console import UserError, notice, progress
 from support.device import autocast, half_precision
 from support.presets import Config
 from support.results import labelled
 from support.runs import Run, Setup
+from support.workers import loaded
 
 MAX_BAD_STEPS = 10
 
@@ -50,25 +53,38 @@ class Task:
     batches: Iterator[Any]
     phases: list[Phase]
     validate: Callable[[], Validation] | None
+    # Given a batch and its number, the reading that `terms` would do, done ahead and on the CPU.
+    load: Callable[[Any, int], Any] = lambda batch, _: batch
 
 
 class Trainer:
     """The seed and the step alone decide batches and dropout, so resuming changes nothing."""
 
-    def __init__(self, task: Task, run: Run, device: torch.device) -> None:
-        self.task, self.run, self.device = task, run, device
+    def __init__(self, task: Task, run: Run, device: torch.device, workers: int = 0) -> None:
+        self.task, self.run, self.device, self.workers = task, run, device, workers
         self.weights = [weight for weight in task.model.parameters() if weight.requires_grad]
         self.scaler = torch.amp.GradScaler(enabled=half_precision(device) == torch.float16)
         self.total = sum(phase.steps for phase in task.phases)
         self.step, self.best, self.bad_steps = 0, -math.inf, 0
         self.optimizer = self.new_optimizer()
-        if (run.folder / "last.pt").is_file():
-            last = run.load("last.pt")
+        if last := parallel.from_first(self.last_checkpoint):
             self.step, self.best = last["step"], last["best"]
             task.model.load_state_dict(last["model"])
             self.optimizer.load_state_dict(last["optimizer"])
             if last["scaler"]:
                 self.scaler.load_state_dict(last["scaler"])
+        self.call = parallel.replica(task.model)
+
+    def last_checkpoint(self) -> dict[str, Any] | None:
+        if not (self.run.folder / "last.pt").is_file():
+            return None
+        last = self.run.load("last.pt")
+        if (processes := last.get("processes", 1)) != parallel.size():
+            raise UserError(
+                f"the run has {processes} process(es), not {parallel.size()}, and that decides "
+                "each step's batches; resume it with as many, or start a new run"
+            )
+        return last
 
     def phase(self) -> tuple[Phase, int]:
         """The phase of the next step, and that step's number in it."""
@@ -85,48 +101,62 @@ class Trainer:
         )
 
     def train(self) -> None:
-        batches = islice(self.task.batches, self.step, self.total)
-        bar = progress(batches, initial=self.step, total=self.total)
-        with self.run.open_log(self.step) as log, bar, stop_requests() as stop:
-            for batch in bar:
+        accumulate, processes = self.task.config.accumulate, parallel.size()
+        first, last = (step * accumulate * processes for step in (self.step, self.total))
+        mine = islice(enumerate(self.task.batches), first + parallel.rank(), last, processes)
+        with ExitStack() as stack:
+            stop = stack.enter_context(stop_requests())
+            log = None if parallel.rank() else stack.enter_context(self.run.open_log(self.step))
+            bar = stack.enter_context(progress(initial=self.step, total=self.total))
+            batches = loaded(self.task.load, mine, self.workers, self.device)
+            stack.enter_context(closing(batches))
+            while self.step < self.total:
                 phase, step = self.phase()
-                record = {"step": self.step + 1, "phase": phase.name} | self.update(
-                    phase, step, batch
-                )
+                values = self.update(phase, step, *islice(batches, accumulate))
                 self.step += 1
+                record = {"step": self.step, "phase": phase.name} | values
                 bar.set_description(phase.name, refresh=False)
                 bar.set_postfix(loss=record["loss"], refresh=False)
+                bar.update()
                 phase_over = step + 1 == phase.steps
                 due = phase_over or (step + 1) % self.task.config.validate_every == 0
                 if due:
-                    record |= self.validate()
-                log.write(json.dumps(record) + "\n")
+                    record |= parallel.from_first(self.validate)
+                if log:
+                    log.write(json.dumps(record) + "\n")
                 if phase_over and self.step < self.total:
-                    self.task.model.load_state_dict(self.run.load("best.pt")["model"])
+                    best = parallel.from_first(lambda: self.run.load("best.pt")["model"])
+                    self.task.model.load_state_dict(best)
                     self.optimizer = self.new_optimizer()
-                if due or stop.is_set():
-                    states = {
-                        "optimizer": self.optimizer.state_dict(),
-                        "scaler": self.scaler.state_dict(),
-                    }
-                    self.save("last.pt", best=self.best, **states)
-                if stop.is_set():
+                stopping = parallel.anywhere(stop.is_set())
+                if due or stopping:
+                    parallel.from_first(self.save_last)
+                if stopping:
                     notice(f"Saved step {self.step}. To go on: --resume --out {self.run.folder}")
                     raise KeyboardInterrupt
 
-    def update(self, phase: Phase, step: int, batch: Any) -> dict[str, Any]:
-        """One step. A loss or a gradient that is not finite never reaches the weights."""
-        torch.manual_seed(self.task.config.seed * 1_000_003 + self.step + 1)
+    def gradients(self, phase: Phase, step: int, batches: Sequence[Any]) -> dict[str, float]:
+        """Leave on the weights the mean gradient of all processes' batches. Gives mean terms."""
         self.task.model.train()
-        rate = self.optimizer.param_groups[0]["lr"] = phase.rate(step)
-        with autocast(self.device):
-            terms = phase.terms(batch, step)
         self.optimizer.zero_grad()
-        self.scaler.scale(terms["loss"]).backward()
+        sums: dict[str, Any] = {}
+        for i, batch in enumerate(batches):
+            number = (self.step * len(batches) + i) * parallel.size() + parallel.rank()
+            torch.manual_seed(self.task.config.seed * 1_000_003 + number + 1)
+            with parallel.averaging(self.call, now=i + 1 == len(batches)):
+                with autocast(self.device):
+                    terms = self.call(partial(phase.terms, batch, step))
+                self.scaler.scale(terms["loss"] / len(batches)).backward()
+            sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None])
-        values = {name: value.item() for name, value in (terms | {"gradient_norm": norm}).items()}
+        values = {name: total.item() / len(batches) for name, total in sums.items()}
+        return parallel.means(values | {"gradient_norm": norm.item()})
 
+    def update(self, phase: Phase, step: int, batch: Any, *more: Any) -> dict[str, Any]:
+        """One step. A loss or a gradient that is not finite never reaches the weights."""
+        rate = self.optimizer.param_groups[0]["lr"] = phase.rate(step)
+        values = self.gradients(phase, step, (batch, *more))
         sound = math.isfinite(values["loss"] + values["gradient_norm"])
         if sound:
             if self.task.config.clip:
@@ -164,6 +194,10 @@ class Trainer:
             self.best = result.score
             self.save("best.pt")
         return result.logged
+
+    def save_last(self) -> None:
+        states = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        self.save("last.pt", best=self.best, processes=parallel.size(), **states)
 
     def save(self, name: str, **more: Any) -> None:
         task = self.task
