@@ -66,28 +66,29 @@ def title(name: str, phase: str) -> str:
 
 
 def draw(chart: Chart) -> bytes:
-    from matplotlib import cycler, rc_context
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    style = {
+    style: Any = {
         "svg.fonttype": "none",
         "svg.hashsalt": "fixed",  # the same log gives the same bytes
         "font.size": 9,
         "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "axes.prop_cycle": cycler(color=COLOURS, linestyle=DASHES),
     }
     with rc_context(style):
         figure, svg = Figure(figsize=(3.4, 2.1), layout="constrained"), io.BytesIO()
         axes = figure.add_subplot(xlabel="step")
+        axes.set_prop_cycle(color=COLOURS, linestyle=DASHES)
         for name, points in chart.items():
             axes.plot(*zip(*points), label=name, linewidth=1.2, marker="." * (len(points) < 30))
-        axes.set_xlim(left=0 if any(len(points) == 1 for points in chart.values()) else None)
+        if all(len(points) == 1 for points in chart.values()):
+            axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if len(chart) > 1:
-            axes.legend(frameon=False, fontsize=8)
+            figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=8)
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()

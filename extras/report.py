@@ -138,7 +138,7 @@ def scores_view(result: dict[str, Any]) -> View:
 
 def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> View:
     article, model = items[0].example.article, captioner.config.model
-    view = {"title": article.title or article.id, "total": len(items)}
+    view: View = {"title": article.title or article.id, "total": len(items)}
     if model == "concaps":
         size = captioner.config.window
         windows = [items[i : i + size] for i in range(0, len(items), size)]

@@ -10,7 +10,7 @@ function choose(panel, word) {
     button.tabIndex = button === word ? 0 : -1;
   }
   word.focus();
-  each(".image rect", word.dataset.image, shade);
+  each(".image g", word.dataset.image, shade);
   each(".text span", word.dataset.text, shade);
   each(".share", word.dataset.shares.split(" "), write);
   for (const part of ["faces", "objects"]) {
