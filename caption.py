@@ -3,13 +3,17 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from support.console import Parser, UserError, command, notice, printable, run_command
-from support.presets import add_decoding_flags, given
+from support.entities import Tagger
+from support.presets import Config, add_decoding_flags, given
 
 REAL_MODEL = {
     "concaps": "{prepare} openstax; {train} --data corpora/openstax --preset warm",
     "mssrd": "{prepare} table YOUR.csv; {train} --model mssrd --data corpora/table --preset warm",
+    "show-attend-tell": "{prepare} openstax; {train} --model show-attend-tell "
+    "--data corpora/openstax --preset warm",
 }
 
 
@@ -21,8 +25,33 @@ def make_parser() -> Parser:
     parser.add_argument(
         "--fetch", action="store_true", help="download the articles' remote pictures"
     )
+    parser.add_argument(
+        "--report", type=Path, metavar="FILE", help="also write a page that shows how it decided"
+    )
     add_decoding_flags(parser)
     return parser
+
+
+def records_of(captioner: Any, groups: list[list[Any]], decode: str | None) -> list[dict[str, Any]]:
+    """Each picture's text, with what it would have been without the paper's mechanism."""
+    from extras.trained import write
+
+    if captioner.config.model == "concaps" and decode in (None, "two-level"):
+        both = captioner.captions(groups, "two-level")
+        return [{"generated": g, "beam": b} for g, b in zip(both["two-level"], both["beam"])]
+    stages = zip(*write(captioner, groups, decode))
+    return [{"generated": texts[-1], "stages": texts} for texts in stages]
+
+
+def tagger_if_any(config: Config) -> Tagger | None:
+    """Captioning needs no tagger, so a report does without one that can't be had."""
+    from extras.news import tagger_for
+
+    try:
+        return tagger_for(config)
+    except UserError:
+        notice("The run's entity tagger could not be loaded, so the report marks no entities.")
+        return None
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -34,10 +63,13 @@ def main(argv: list[str] | None = None) -> None:
     articles = [article for file in args.files for article in read_articles(file)]
 
     from extras.examples import Example, examples_of, fault
-    from extras.trained import load_captioner, write
+    from extras.report import check_destination, write_report
+    from extras.trained import load_captioner
     from support.device import choose_device
     from support.runs import Run
 
+    if args.report:
+        check_destination(args.report, args.files)
     run = Run.find(args.run, holding="best.pt")
     captioner = load_captioner(run, choose_device(args.device), **given(args))
     setup, model = captioner.setup, captioner.config.model
@@ -66,8 +98,14 @@ def main(argv: list[str] | None = None) -> None:
             groups.append(usable)
         if not names:
             raise UserError("no picture could be read; the lines above say why")
-        captions = write(captioner, groups, args.decode)[-1]
+        records = records_of(captioner, groups, args.decode)
+        if args.report:  # while the downloaded pictures are still there
+            named = [record | {"image": name} for record, name in zip(records, names)]
+            tagger = tagger_if_any(captioner.config) if model == "concaps" else None
+            write_report(args.report.resolve(), captioner, groups, named, run, tagger=tagger)
+            notice(f"Wrote {args.report}.")
 
+    captions = [record["generated"] for record in records]
     if args.json:
         print(json.dumps([{"image": n, "caption": c} for n, c in zip(names, captions)]))
     else:
