@@ -1,7 +1,9 @@
 PYTHON ?= python3
 PY := .venv/bin/python
+PRESET ?= small
+ROWS ?= all
 
-.PHONY: setup demo test
+.PHONY: setup demo test tables bench
 
 setup: .venv/ready
 
@@ -20,3 +22,10 @@ demo: setup
 
 test: setup
 	$(PY) -m pytest -q
+
+# make tables CORPUS=corpora/openstax PRESET=warm ROWS=main
+tables: setup
+	$(PY) -m extras.tables $(if $(CORPUS),--data "$(CORPUS)") --preset $(PRESET) --rows $(ROWS) $(FLAGS)
+
+bench: setup
+	$(PY) -m extras.bench

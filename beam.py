@@ -76,7 +76,7 @@ def next_word_scores(
     vocabulary, written = decoder.tokens, tokens.shape[2]
     scores = penalise_trigrams(decoder.logits(states).log_softmax(-1), tokens, penalty)
     scores[..., list(vocabulary.banned)] = -inf
-    if written < min(shortest, decoder.max_tokens):  # a caption may not end too soon...
+    if written < min(max(1, shortest), decoder.max_tokens):  # a caption may not end too soon...
         scores[..., vocabulary.end] = -inf
     if written == decoder.max_tokens:  # ...and is closed at the limit
         scores[..., : vocabulary.end] = scores[..., vocabulary.end + 1 :] = -inf

@@ -35,6 +35,12 @@ class Head(nn.Module):
         super().__init__()
         self.hidden = nn.Linear(states * config.width, config.head_width)
         self.output = nn.Linear(config.head_width, 1)
+        if states == 2:
+            # Start as a distance, -Σ |v| · relu(w · (a - b)). From random weights, a head gets
+            # almost no gradient towards comparing its inputs, and can stay at chance for good.
+            w = self.hidden.weight.data[:, : config.width]
+            self.hidden.weight.data = torch.cat([w, -w], 1)
+            self.output.weight.data = -self.output.weight.data.abs()
 
     def forward(self, *states: Tensor) -> Tensor:
         joined = torch.cat(torch.broadcast_tensors(*states), -1)
@@ -91,6 +97,12 @@ def contrast(positive: Tensor, negative: Tensor) -> Tensor:
 def mean(losses: Tensor) -> Tensor:
     """A batch may hold no pair or no fake. That costs 0, not NaN."""
     return losses.sum() / max(1, len(losses))
+
+
+def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
+    """HoriCohScore of §3.7: a judge's mean probability over one article's pairs of captions."""
+    earlier, later = torch.triu_indices(len(states), len(states), offset=1)
+    return head(states[earlier], states[later]).sigmoid().mean()  # (B, D) -> ()
 
 
 class ConCaps(nn.Module):

@@ -113,6 +113,15 @@ def fake_caption(
     return caption
 
 
+def near_miss(caption: str, entities: list[Span], pool: dict[str, list[str]], rng: Random) -> str:
+    """Beyond the paper: a fake with one entity changed, for a pool from the caption's own article.
+
+    That is the mistake that beam search makes. With all changed, a head need only watch one.
+    """
+    swappable = [e for e in entities if set(pool.get(e.label, [])) - {caption[e.start : e.end]}]
+    return fake_caption(caption, rng.sample(swappable, min(1, len(swappable))), pool, rng)
+
+
 def windows(group: Group, size: int, first: int = 0) -> list[Group]:
     """Cut an article's pictures into runs of `size` neighbours, after a first run of `first`."""
     starts = range(first - size, len(group.positions), size)

@@ -13,7 +13,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -30,6 +30,7 @@ COCO_WITHOUT_JAVA = "coco (simple Python tokenizer instead of PTB)"
 Tokens = Sequence[Hashable]
 Ngram = tuple[Hashable, ...]
 Entity = tuple[str, str]  # text, label
+Tally = tuple[float, int]  # so many, out of so many
 Texts = list[list[str]]  # the references of each image, or the captions of each system
 Tokenizer = Callable[[list[str]], list[str]]
 
@@ -84,14 +85,33 @@ def entity_scores(
     """Entity precision and recall, pooled over the images. Text and label must both match."""
 
     def share_found(mentions: list[list[Entity]], others: list[list[Entity]]) -> float:
-        # Every mention counts, so a right name said twice is right twice.
-        found = [entity in b for a, b in zip(mentions, others, strict=True) for entity in a]
-        return 100 * sum(found) / max(1, len(found))
+        return percentage(found(a, b) for a, b in zip(mentions, others, strict=True)) or 0.0
 
     return {
         "ne_precision": share_found(generated, references),
         "ne_recall": share_found(references, generated),
     }
+
+
+def found(mentions: list[Entity], others: list[Entity]) -> Tally:
+    """Every mention counts, so a right name said twice is right twice."""
+    return sum(entity in others for entity in mentions), len(mentions)
+
+
+def agreement(captions: list[list[Entity]]) -> Tally:
+    """Beyond the paper: of one article's neighbouring captions, those that agree on entities.
+
+    Two agree if one names nothing that the other lacks. A pair counts if both name something.
+    """
+    names = [{text for text, _ in entities} for entities in captions]
+    agree = [a <= b or b <= a for a, b in pairwise(names) if a and b]
+    return sum(agree), len(agree)
+
+
+def percentage(tallies: Iterable[Tally]) -> float | None:
+    tallies = list(tallies)
+    total = sum(count for _, count in tallies)
+    return 100 * sum(hits for hits, _ in tallies) / total if total else None
 
 
 def score(generated: list[str], references: Texts, protocol: str) -> dict[str, Any]:
@@ -137,6 +157,15 @@ def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict
             }
         )
     return results
+
+
+def image_ciders(generated: list[str], references: Texts, protocol: str) -> list[float]:
+    """Each image's CIDEr, whose mean is the `cider` of a result with this `protocol`."""
+    exact = {"news": news_tokenize, "coco": java.ptb_tokenize}
+    (generated,), references = _tokenize(
+        [generated], references, exact.get(protocol, simple_tokenize)
+    )
+    return (100 * Cider().compute_score(*_by_image(generated, references))[1]).tolist()
 
 
 def quick_cider(generated: list[str], references: Texts, protocol: str) -> float:

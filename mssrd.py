@@ -240,7 +240,7 @@ class MSSRD(nn.Module):
 
     @torch.no_grad()
     def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
-        """Word by word: by sampling, or greedily with the penalty on repeated trigrams."""
+        """Word by word: by sampling, or greedily, with a trigram penalty and a least length."""
         words = self.prompt(state[0])
         done = torch.zeros_like(words, dtype=torch.bool)
         while not done.all():
@@ -252,6 +252,8 @@ class MSSRD(nn.Module):
                 word = draw(scores / self.config.scst_temperature)
             else:
                 scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
+                if words.shape[1] <= self.config.min_tokens:
+                    scores[:, self.tokens.end] = -inf
                 word = scores.argmax(1, keepdim=True)
             words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
             done |= word == self.tokens.end

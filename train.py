@@ -6,12 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sources import toy
+from sources.toy import TOY, is_toy, open_corpus
 from support.console import Parser, UserError, at_least, command, notice, run_command
-from support.corpus import Corpus, write_corpus
+from support.corpus import Corpus
 from support.presets import Config, add_flags, flag, given, preset, refuse_foreign
 
-TOY = Path("corpora/toy")
 MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner")
 
 
@@ -35,14 +34,6 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
         if values.get(name) and Path(values[name]).exists():
             values[name] = str(Path(values[name]).resolve())
     return values
-
-
-def open_corpus(folder: Path | None) -> Corpus:
-    if folder is None and not TOY.exists():
-        notice(f"Writing the toy corpus to {TOY}.")
-        with write_corpus(TOY) as writer:
-            toy.build(writer)
-    return Corpus(folder or TOY)
 
 
 def refuse_changes(
@@ -105,7 +96,7 @@ def train(args: argparse.Namespace, config: Config, device: Any) -> None:
         raise UserError(f"{corpus.folder} has other usable pictures than on the first machine")
     if not val.groups:
         notice("Warning: there is no validation picture, so the last weights count as the best.")
-    task = paper.training_task(inputs, examples, val, synthetic=toy.is_toy(corpus))
+    task = paper.training_task(inputs, examples, val, synthetic=is_toy(corpus))
 
     if not args.resume:
         run = from_first(lambda: Run.new(args.out, config))  # another run may have begun by now

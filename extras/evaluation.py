@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Callable
-from itertools import chain
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import baselines
 import data
+from extras import news, paragraphs
 from extras.examples import TARGETS, Example, select, shuffled
 from extras.features import PictureFeatures
-from metrics import entity_scores, score_systems
+from extras.trained import write
+from metrics import agreement, entity_scores, percentage, score_systems
 from support.corpus import Corpus
 from support.entities import Tagger
 from support.runs import write_whole
@@ -19,6 +22,7 @@ TEXTRANK_WORDS = 512  # the context that the paper gives its models
 
 System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each stage's texts
 Record = dict[str, Any]
+Value = TypeVar("Value")
 
 
 def baseline(name: str) -> System:
@@ -40,11 +44,29 @@ def baseline(name: str) -> System:
     return lambda articles: [[caption(example) for example in chain(*articles)]]
 
 
+def trained(captioner: news.Captioner | paragraphs.Captioner, decode: str | None) -> System:
+    """A run as a system. Under two-level decoding, plain beam search is its first stage."""
+    if isinstance(captioner, news.Captioner):
+        return lambda articles: [*captioner.captions(articles, decode or "two-level").values()]
+    return partial(write, captioner, decode=decode)
+
+
 def caption_split(
     system: System, corpus: Corpus, split: str, pictures: PictureFeatures, shuffle: str | None
 ) -> list[Record]:
     """The lines of captions.jsonl."""
-    articles, model = select(corpus, split, pictures).articles(), pictures.config.model
+    articles = select(corpus, split, pictures).articles()
+    return caption_articles(system, articles, pictures.config.model, shuffle)
+
+
+def caption_articles(
+    system: System, articles: list[list[Example]], model: str, shuffle: str | None
+) -> list[Record]:
+    def earlier(texts: list[str]) -> Record:
+        if model == "mssrd":
+            return {"stages": texts}
+        return {"beam": texts[0]} if len(texts) > 1 else {}
+
     stages = system(shuffled(articles, shuffle) if shuffle else articles)
     return [
         {
@@ -55,7 +77,7 @@ def caption_split(
             "generated": texts[-1],
             "references": [getattr(example.picture, TARGETS[model])],
         }
-        | ({"stages": texts} if model == "mssrd" else {})
+        | earlier(texts)
         for example, *texts in zip(chain(*articles), *stages, strict=True)
     ]
 
@@ -73,7 +95,15 @@ def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -
         found = iter(entities(tagger, list(chain(*references))))
         true = [[entity for _ in truths for entity in next(found)] for truths in references]
         result |= entity_scores(generated, true) | {"tagger": tagger.name}
+        if "article" in records[0]:
+            for key, named in (("agreement", generated), ("reference_agreement", true)):
+                result[key] = percentage(map(agreement, by_article(records, named)))
     return result
+
+
+def by_article(records: list[Record], values: list[Value]) -> list[list[Value]]:
+    groups = groupby(zip(records, values, strict=True), lambda pair: pair[0]["article"])
+    return [[value for _, value in group] for _, group in groups]
 
 
 def entities(tagger: Tagger, texts: list[str]) -> list[list[tuple[str, str]]]:
@@ -85,5 +115,5 @@ def entities(tagger: Tagger, texts: list[str]) -> list[list[tuple[str, str]]]:
 def save(path: Path, *values: Any, indent: int | None = None) -> None:
     """Write each value as JSON, with a line break after it."""
     text = "".join(json.dumps(value, indent=indent) + "\n" for value in values)
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, lambda file: file.write(text.encode()))

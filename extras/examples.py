@@ -1,8 +1,9 @@
 """The usable pictures of a corpus's split, and the count of those that are not."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -13,10 +14,12 @@ from support import parallel
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture
 from support.images import BadImage
+from support.presets import Config
 from support.runs import Setup
 from support.sentences import has_words
 
 TARGETS = {"concaps": "caption", "mssrd": "description", "show-attend-tell": "caption"}
+LENGTH_SAMPLE = 5000  # images
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,22 @@ def fill_together(inputs: Any, train: Split, val: list[list[Example]]) -> None:
     inputs.pictures.live = parallel.anywhere(inputs.pictures.live)
 
 
-def setup_for(train: Split, synthetic: bool, **learned: Any) -> Setup:
+def setup_for(
+    config: Config,
+    train: Split,
+    synthetic: bool,
+    length: Callable[[Example], int],
+    **learned: Any,
+) -> Setup:
+    """Where a run's data is, and what was `learned` from it. `length` counts a target's tokens."""
+    if config.short_share:
+        lengths = sorted(map(length, chain(*train.articles(LENGTH_SAMPLE))))
+        learned["shortest"] = lengths[int(config.short_share * len(lengths))]
     return Setup(str(train.corpus.folder.resolve()), train.corpus.fingerprint, synthetic, **learned)
+
+
+def with_shortest(config: Config, setup: Setup) -> Config:
+    return replace(config, min_tokens=config.min_tokens or setup.shortest)
 
 
 def fault(source: Source, features: PictureFeatures) -> str:

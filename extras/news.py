@@ -15,7 +15,7 @@ from beam import Candidates, choose, word_level
 from coherence import ConCaps
 from decoder import Memory
 from encoders import Context, Encoded
-from extras.examples import Example, Split, fill_together, setup_for
+from extras.examples import Example, Split, fill_together, setup_for, with_shortest
 from extras.features import PictureFeatures, TextFeatures, check_widths
 from extras.warm_start import warm_start
 from metrics import quick_cider
@@ -92,7 +92,7 @@ class Captioner:
     """A ConCaps model with its encoders and its vocabulary."""
 
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
-        self.inputs, self.setup, self.config = inputs, setup, inputs.config
+        self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
         self.vocabulary = BytePairs(inputs.tokenizer, setup.vocabulary, self.config.warm_start)
         self.model = ConCaps(self.config, self.vocabulary.tokens, setup.widths, setup.text_states)
         self.model.to(inputs.device).eval()
@@ -155,6 +155,7 @@ class Targets:
         self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
         if not self.tagger:
             return
+        texts: Iterator[str]
         if self.config.fakes == "corpus":
             texts = map(self.caption, progress(train, desc="entities", delay=3))
         else:
@@ -179,10 +180,11 @@ class Targets:
     def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
         """Each example's caption, and its fake."""
         for example, (caption, entities) in zip(examples, self.tagged(examples)):
-            pool = self.pool
+            fake, pool = data.fake_caption, self.pool
             if self.config.fakes == "article":
-                pool = data.entity_pool(self.with_entities(iter(example.article.paragraphs)))
-            yield caption, data.fake_caption(caption, entities, pool, rng)
+                paragraphs = self.with_entities(iter(example.article.paragraphs))
+                fake, pool = data.near_miss, data.entity_pool(paragraphs)
+            yield caption, fake(caption, entities, pool, rng)
 
     def batch(
         self,
@@ -217,8 +219,10 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
         names = [space + name for name in chain(*targets.pool.values()) for space in ("", " ")]
         kept = used_pieces(inputs.tokenizer, chain(map(targets.caption, train), names))
     setup = setup_for(
+        config,
         train,
         synthetic,
+        lambda example: len(inputs.pieces(targets.caption(example))),
         vocabulary=kept,
         widths=widths(sample),
         brought=[part for part in PARTS if part in first.source.brought],

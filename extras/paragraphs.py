@@ -14,7 +14,7 @@ from torch import Tensor, nn
 import data
 from baselines import ShowAttendTell
 from encoders import Context
-from extras.examples import TARGETS, Example, Split, fill_together, setup_for
+from extras.examples import TARGETS, Example, Split, fill_together, setup_for, with_shortest
 from extras.features import PictureFeatures, check_widths, padded
 from metrics import CiderD, quick_cider
 from mssrd import MSSRD, TopDown
@@ -24,7 +24,7 @@ from support.device import CPU, autocast, moved
 from support.presets import PROTOCOL_OF, Config
 from support.runs import Setup
 from support.training import Phase, Task, Validation
-from support.vocabulary import Words, common_words
+from support.vocabulary import Words, common_words, split
 
 AT_ONCE = 64
 CALIBRATION_IMAGES = 500
@@ -55,7 +55,7 @@ class Captioner:
     """An MSSRD model with its encoders and its vocabulary."""
 
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
-        self.inputs, self.setup, self.config = inputs, setup, inputs.config
+        self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
         self.vocabulary = Words(setup.vocabulary)
         first = TopDown if self.config.model == "mssrd" else ShowAttendTell
         self.model = MSSRD(self.config, self.vocabulary.tokens, setup.widths["regions"], first)
@@ -124,8 +124,10 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
         )
     first = next(iter(train))
     setup = setup_for(
+        config,
         train,
         synthetic,
+        lambda example: len(split(target(example, config))),
         vocabulary=words,
         widths={"regions": inputs.encode([first]).features.shape[-1]},
         brought=["regions"] if "regions" in first.source.brought else [],

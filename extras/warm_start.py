@@ -41,10 +41,13 @@ def load_bart_decoder(config: Config) -> Any:
     return model.get_decoder()
 
 
-@torch.no_grad()
 def warm_start(decoder: Decoder, config: Config) -> None:
     """Copy BART's weights. The embeddings stay frozen: a small corpus would spoil rare words."""
-    bart = load_bart_decoder(config)
+    copy_decoder(decoder, load_bart_decoder(config))
+
+
+@torch.no_grad()
+def copy_decoder(decoder: Decoder, bart: Any) -> None:
     decoder.embedding.weight.copy_(bart.embed_tokens.weight[: decoder.tokens.size])
     decoder.embedding.requires_grad_(False)
     positions = bart.embed_positions.weight[POSITION_OFFSET:]
@@ -60,7 +63,9 @@ def warm_start(decoder: Decoder, config: Config) -> None:
         copy(ours.feed_forward[0], theirs.fc1)
         copy(ours.feed_forward[2], theirs.fc2)
         copy(ours.after["feed_forward"].norm, theirs.final_layer_norm)
-        blocks = [torch.eye(config.width) * (name == "text") for name in ours.cross]
+        blocks = [
+            torch.eye(decoder.embedding.embedding_dim) * (name == "text") for name in ours.cross
+        ]
         ours.join.weight.copy_(torch.cat(blocks, 1))  # [I 0 0 0]
         ours.join.bias.zero_()
 

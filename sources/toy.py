@@ -6,12 +6,14 @@ the text says which of the four people of that trade came, and to which city. So
 hooded back, so that only their neighbours can settle who it is.
 """
 
+from pathlib import Path
 from random import Random
 
 from sources.toy_pictures import COLOURS, HATS, SCENERIES, Scene, paint
-from support.console import progress
-from support.corpus import Article, Corpus, CorpusWriter, Picture
+from support.console import notice, progress
+from support.corpus import Article, Corpus, CorpusWriter, Picture, write_corpus
 
+TOY = Path("corpora/toy")
 ARTICLES = 900
 ID_PREFIX = "synthetic-toy-"
 HOODED_CHANCE = 0.45  # for each picture but one of an article: 30% of all
@@ -72,6 +74,15 @@ SETTINGS = {
 def build(writer: CorpusWriter, articles: int = ARTICLES, seed: int = 0) -> None:
     for number in progress(range(articles), desc="toy articles"):
         writer.add(invent(writer, number, Random(f"toy {seed} {number}")))
+
+
+def open_corpus(folder: Path | None) -> Corpus:
+    """The corpus in `folder`; with none, the toy corpus, which is written when first needed."""
+    if folder is None and not TOY.exists():
+        notice(f"Writing the toy corpus to {TOY}.")
+        with write_corpus(TOY) as writer:
+            build(writer)
+    return Corpus(folder or TOY)
 
 
 def is_toy(corpus: Corpus) -> bool:

@@ -1,8 +1,8 @@
-"""Where the work runs, at what precision, and the ways round two quirks of cuDNN."""
+"""Where the work runs, at what precision, and the ways round some quirks of the kernels."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,24 @@ def choose_device(name: str | None = None) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("PyTorch sees no CUDA GPU; use --device cpu")
     torch.set_flush_denormal(True)  # an LSTM's gradients fade into numbers that slow a CPU down
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type == "cpu":
+        prefer_onednn()
+    return device
+
+
+def prefer_onednn() -> None:
+    """MKL leaves AMD's AVX-512 unused, and oneDNN's matrix products are twice as fast there.
+
+    PyTorch takes oneDNN's only if bf16 is allowed. Without Intel's AMX, they still run in fp32.
+    """
+    cpu = torch.cpu.get_capabilities()
+    if cpu.get("avx512_bf16") and not cpu.get("amx_tile"):
+        matmul = cast(Any, torch.backends.mkldnn).matmul
+        before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+        fine = torch.full((256, 256), 1 + 2**-12)  # bf16 would round it to 1
+        if not torch.equal(fine @ torch.eye(256), fine):
+            matmul.fp32_precision = before
 
 
 def moved(value: Value, device: torch.device) -> Value:

@@ -100,14 +100,16 @@ class Config:
     fakes: str = setting(
         "corpus", "where a fake's entities come from", choices=("corpus", "article")
     )
-    min_tokens: int = setting(1, "ConCaps: shortest caption that is written, in tokens", least=1)
+    short_share: float = setting(0.0, "write nothing as short as this share of the training texts")
+    min_tokens: int = setting(0, "shortest text that is written; 0 leaves it to --short-share")
 
     def __post_init__(self) -> None:
         for each in fields(self):
             value, least = getattr(self, each.name), each.metadata["least"]
             if type(value) in (int, float) and not least <= value < math.inf:
                 raise UserError(f"{flag(each.name)} is {value}; give a number of {least} or more")
-        for name in ("dropout", "confidence", "first_stage_share", "scheduled_sampling"):
+        shares = ("first_stage_share", "scheduled_sampling", "short_share")
+        for name in ("dropout", "confidence", *shares):
             if getattr(self, name) >= 1:
                 raise UserError(f"{flag(name)} is {getattr(self, name)}; give a number below 1")
         if self.seed >= 2**31:
@@ -138,7 +140,6 @@ ONLY_FOR = {
         "vertical_weight",
         "horizontal_weight",
         "fakes",
-        "min_tokens",
     ),
     "mssrd": (
         "stages",
@@ -168,9 +169,13 @@ PAPER_PICTURES: dict[str, Any] = {
     "max_objects": 64,
 }
 PARAGRAPHS = Config(model="mssrd", clip=0.1, repeat_penalty=2 * math.log(2), max_faces=0)
+NO_DETECTORS: dict[str, Any] = {"max_faces": 0, "max_objects": 0}
 SHOW_ATTEND_TELL = Config(
-    model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, max_faces=0, max_objects=0
+    model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, **NO_DETECTORS
 )
+
+# With no generation loss to keep them apart, the usual rate makes all end states alike.
+SMALL_JUDGE: dict[str, Any] = {"rate": 5e-4, "dropout": 0.0, "steps": 1500}
 
 PRESETS = {
     ("concaps", "small"): Config(),
@@ -183,7 +188,7 @@ PRESETS = {
         text_model="facebook/bart-base",
         text_tokens=192,
         context="nearest",
-        min_tokens=30,
+        short_share=0.4,
         max_tokens=48,
         mix_layers=False,
         warm_start=True,
@@ -232,8 +237,9 @@ PRESETS = {
     ("mssrd", "warm"): replace(
         PARAGRAPHS,
         preset="warm",
-        steps=550,
-        scst_steps=250,
+        steps=1000,
+        scst_steps=400,
+        short_share=0.1,
         batch=16,
         rate=6e-3,
         scst_rate=1.5e-4,
@@ -241,7 +247,7 @@ PRESETS = {
         scheduled_sampling=0.0,
         first_stage_share=0.05,
         dropout=0.2,
-        validate_every=50,
+        validate_every=100,
         val_images=250,
         width=256,
         redecoder_width=256,
@@ -287,7 +293,7 @@ PRESETS = {
         width=512,
         max_tokens=31,
         region_grid=7,
-        **PAPER_PICTURES | {"max_objects": 0},
+        **PAPER_PICTURES | NO_DETECTORS,
     ),
 }
 
@@ -330,15 +336,25 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
 def refuse_foreign(model: str, names: Iterable[str]) -> None:
     """A setting of another model would do nothing, so it is more likely a mistake."""
     for name in names:
-        for other, settings in ONLY_FOR.items():
-            if other != model and name in settings:
-                raise UserError(
-                    f"{flag(name)} is for --model {other}, not {model}; change one of them"
-                )
+        if owner(name) not in (None, model):
+            raise UserError(
+                f"{flag(name)} is for --model {owner(name)}, not {model}; change one of them"
+            )
+
+
+def owner(name: str) -> str | None:
+    return next((model for model, names in ONLY_FOR.items() if name in names), None)
+
+
+def taken_by(model: str, settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if owner(name) in (None, model)}
 
 
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
-    return replace(PRESETS[model, preset], **overrides)
+    config = replace(PRESETS[model, preset], **overrides)
+    if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
+        return replace(config, **SMALL_JUDGE | overrides)
+    return config
 
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:

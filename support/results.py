@@ -16,6 +16,9 @@ COLUMNS = {
     "cider": "CIDEr",
     "ne_precision": "Entity P",
     "ne_recall": "Entity R",
+    "agreement": "Agreement",
+    "horicoh1": "HoriCoh1",
+    "horicoh2": "HoriCoh2",
 }
 WIDTH = 100
 
@@ -35,9 +38,29 @@ def table(result: dict[str, Any]) -> str:
 
     lines = ["; ".join(facts), "", " " * margin + "".join(f"{COLUMNS[key]:>10}" for key in keys)]
     for name, scores in rows.items():
-        cells = ("-" if scores[key] is None else f"{scores[key]:.2f}" for key in keys)
+        cells = (number(scores.get(key)) for key in keys)
         lines.append(name.ljust(margin) + "".join(f"{cell:>10}" for cell in cells))
-    return "\n".join(lines + result["notes"])
+    return "\n".join(lines + coherence_notes(result) + result["notes"])
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def coherence_notes(result: dict[str, Any]) -> list[str]:
+    """What a coherence score must be read against."""
+    notes = []
+    if result.get("reference_agreement") is not None:
+        notes.append(f"The references' own agreement is {number(result['reference_agreement'])}.")
+    for key, judge in result.get("judges", {}).items():
+        accuracy, true, fakes, mixed = (
+            number(judge[name]) for name in ("accuracy", "references", "fakes", "mixed")
+        )
+        notes.append(
+            f"{COLUMNS[key]}, over {result['judged_articles']:,} articles: references {true}, "
+            f"fakes {fakes}, mixed {mixed}; judge's accuracy {accuracy}."
+        )
+    return notes
 
 
 def samples(records: list[dict[str, Any]], articles: int) -> str:

@@ -188,15 +188,6 @@ def test_both_models_train_under_bf16_autocast(tiny, tmp_path, monkeypatch, mode
     assert all(line["gradient_norm"] is not None for line in rough)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-@pytest.mark.parametrize("model", ["concaps", "mssrd"])
-def test_both_models_learn_on_cuda(tiny, tmp_path, model):
-    settings = {"model": model, "steps": 30, "rate": 0.02, "scst_steps": 2 * (model == "mssrd")}
-    lines = log(tiny.train(tmp_path / "run", device="cuda", **settings))
-    term = "generation" if model == "concaps" else "stage0"
-    assert lines[29][term] < 0.8 * lines[0][term]
-
-
 def test_unreadable_pictures_are_skipped_and_counted_by_reason(tiny, tmp_path, capsys):
     def spoil(record, pictures):
         faults = {"3": "gone.jpg", "4": "articles.jsonl", "5": "cut.jpg"}

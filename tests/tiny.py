@@ -12,9 +12,10 @@ import evaluate
 import train
 from coherence import ConCaps
 from encoders import Context, Encoded
+from extras.experiments import flags
 from sources import toy
 from support.corpus import Corpus, write_corpus
-from support.presets import flag, preset
+from support.presets import preset
 from support.vocabulary import Tokens
 
 TOKENS = Tokens(size=12, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
@@ -164,8 +165,7 @@ class Tiny:
         return preset(**self.settings(**more))
 
     def flags(self, **more):
-        settings = self.settings(**{"data": self.corpus, "device": "cpu"} | more)
-        return [str(part) for name, value in settings.items() for part in (flag(name), value)]
+        return flags(self.settings(**{"data": self.corpus, "device": "cpu"} | more))
 
     def train(self, out, **more):
         train.main(self.flags(out=out, **more))

@@ -1,0 +1,148 @@
+"""Time our code beside other ways to the same answer. Weights are random: nothing is downloaded."""
+
+import json
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+from support.console import Parser, UserError, at_least, notice, run_command
+
+PAIRS = {
+    "beam_vs_transformers": "times as fast as transformers' beam search",
+    "greedy_vs_transformers": "times as fast as transformers' greedy search",
+    "two_level_vs_beam": "times the time of plain beam search",
+    "train_share_of_matmul": "of a large matrix product's FLOP/s",
+    "paragraph_vs_stepwise": "times as fast as a word-by-word loop",
+}
+
+
+def make_parser() -> Parser:
+    parser = Parser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=PAIRS, metavar="KEY", help=", ".join(PAIRS))
+    parser.add_argument("--repeats", type=at_least(1), default=5, metavar="N", help="of each side")
+    parser.add_argument(
+        "--paper-steps",
+        type=at_least(0),
+        metavar="N",
+        help="also time so many steps of the paper preset (default: 200 on CUDA, 0 on a CPU)",
+    )
+    parser.add_argument(
+        "--scale",
+        type=at_least(100),
+        nargs="+",
+        metavar="N",
+        help="also time the first step on generated corpora of so many image records",
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
+    return parser
+
+
+def run_race(race: Any, repeats: int, device: Any) -> dict[str, Any]:
+    """An untimed round gives the answers. Then the sides take turns, and medians are compared."""
+    import torch
+
+    def seconds(side: Any) -> float:
+        wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+        wait()
+        start = time.perf_counter()
+        side()
+        wait()
+        return time.perf_counter() - start
+
+    same = race.same(race.ours(), race.other())
+    rounds = [(seconds(race.ours), seconds(race.other)) for _ in range(repeats)]
+    ours, other = map(median, zip(*rounds))
+    return {"ratio": race.ratio(ours, other), "seconds": [ours, other], "same_answer": same}
+
+
+def peak_gb(device: Any) -> float:
+    """On CUDA, what was reserved since the last call; on a CPU, the process's highest so far."""
+    import resource
+
+    import torch
+
+    from extras.whole_runs import resident_gb
+
+    if device.type != "cuda":
+        return resident_gb(resource.getrusage(resource.RUSAGE_SELF))
+    peak = torch.cuda.max_memory_reserved() / 1e9
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return peak
+
+
+def measure(args: Any, size: Any) -> dict[str, Any]:
+    import torch
+
+    from extras import races, whole_runs
+    from support.device import choose_device
+
+    device = choose_device(args.device)
+    makers: dict[str, Any] = {
+        "beam_vs_transformers": partial(races.against_transformers, beams=3),
+        "greedy_vs_transformers": partial(races.against_transformers, beams=1),
+        "two_level_vs_beam": races.two_level_against_beam,
+        "train_share_of_matmul": races.training_against_matmul,
+        "paragraph_vs_stepwise": races.paragraph_against_stepwise,
+    }
+    on_gpu = device.type == "cuda"
+    name = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} thread(s)"
+    result: dict[str, Any] = {"device": name, "torch": str(torch.__version__), "details": {}}
+    with tempfile.TemporaryDirectory() as folder:
+        if args.scale:  # first: a process that we start counts our own peak memory as its least
+            result["scale"] = whole_runs.growth(Path(folder), size, sorted(set(args.scale)))
+        for key in PAIRS if args.only is None else args.only:
+            notice(f"Timing {key}.")
+            torch.manual_seed(0)
+            found = run_race(makers[key](size, device), args.repeats, device)
+            result[key] = found.pop("ratio")
+            result["details"][key] = found | {"peak_gb": peak_gb(device)}
+        if steps := 200 * on_gpu if args.paper_steps is None else args.paper_steps:
+            peak_gb(device)
+            with mock.patch.dict(os.environ, CONCAPS_CACHE=folder):
+                pace = whole_runs.paper_pace(Path(folder, "paper"), size, device, max(2, steps))
+            result["paper"] = pace | {"peak_gb": peak_gb(device)}
+    return result
+
+
+def text(result: dict[str, Any]) -> str:
+    lines = [f"{result['device']}; PyTorch {result['torch']}"]
+    for key, found in result["details"].items():
+        ours, other = found["seconds"]
+        lines.append(
+            f"{key:<24}{result[key]:5.2f} {PAIRS[key]} "
+            f"({ours:.3f} s and {other:.3f} s; {found['peak_gb']:.1f} GB)"
+        )
+    for grids in ("cached", "live") if "paper" in result else ():
+        pace = result["paper"][f"{grids}_grids"]
+        lines.append(
+            f"paper preset, {grids} image grids: {pace['images_per_second']:.1f} images/s, "
+            f"{pace['hours']:,.1f} hours for all its steps; {result['paper']['peak_gb']:.1f} GB"
+        )
+    for each in result.get("scale", ()):
+        lines.append(
+            f"{each['records']:,} records: first step after {each['seconds']:.0f} s; "
+            f"{each['peak_gb']:.2f} GB"
+        )
+    return "\n".join(lines)
+
+
+def main(argv: list[str] | None = None, size: Any = None) -> None:
+    args = make_parser().parse_args(argv)
+
+    from extras.races import Size
+
+    result = measure(args, size or Size())
+    print(json.dumps(result) if args.json else text(result))
+    if wrong := [key for key, found in result["details"].items() if not found["same_answer"]]:
+        raise UserError(f"the two sides of {', '.join(wrong)} disagree, so their times mean little")
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,186 @@
+"""The papers' experiments, as data: the runs to train, and the rows that compare them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from support.presets import flag
+
+RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
+    "concaps": {},
+    "show-attend-tell": {"model": "show-attend-tell"},
+    "transform-and-tell": {"lambdas": (1, 0, 0, 0)},
+    "vert": {"lambdas": (1, 0.01, 0, 0)},
+    "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
+    "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
+    "article-fakes": {"fakes": "article"},
+    "coherent": {"lambdas": (1, 0, 0, 0.3), "window": 5, "beam": 5, "caption_beam": 9},
+    "judge1": {"lambdas": (0, 0, 1, 0)},
+    "judge2": {"lambdas": (0, 0, 0, 1)},
+    "mssrd": {"model": "mssrd"},
+    **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in (0, 1, 3, 4)},
+    **{fusion: {"model": "mssrd", "fusion": fusion} for fusion in ("product", "add")},
+}
+JUDGES = ("judge1", "judge2")
+SEEDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class System:
+    """One way to get a caption for every test picture."""
+
+    source: str  # a key of RUNS, or lead, textrank or references
+    decode: str = ""  # greedy or beam, in place of the run's own way
+    shuffle: str = ""
+    stage: int = -1
+    seeds: tuple[int, ...] = (0,)  # several are averaged
+
+    @property
+    def run(self) -> str:
+        return self.source + (f"-seed{self.seeds[0]}" if self.seeds[0] else "")
+
+    @property
+    def name(self) -> str:
+        stage = f"stage{self.stage}" if self.stage >= 0 else ""
+        return "-".join(filter(None, (self.run, self.decode, self.shuffle, stage)))
+
+    def each_seed(self) -> list["System"]:
+        return [replace(self, seeds=(seed,)) for seed in self.seeds]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    about: str
+    columns: tuple[str, ...]  # keys of a result
+    gains: tuple[str, ...]  # those whose gain gets an interval
+    rows: list[tuple[str, System, System | None]]  # label, system, and what the gain is over
+
+
+def over(base: System, rows: dict[str, System]) -> list[tuple[str, System, System | None]]:
+    return [(label, system, None if system == base else base) for label, system in rows.items()]
+
+
+def concaps_tables(full: bool) -> list[Table]:
+    scores = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
+    ours, lead = System("concaps"), System("lead")
+    copying = {"`lead`": lead, "TextRank": System("textrank")}
+    blind = {"Show Attend Tell": System("show-attend-tell")}
+    shuffles = ("pictures", "texts") if full else ("pictures",)
+    controls = Table(
+        "What the inputs add",
+        "Each picture, or text, is dealt to another example. The gain is over the true pairing.",
+        scores,
+        ("cider",),
+        over(
+            ours, {"ConCaps": ours} | {f"Shuffled {w}": replace(ours, shuffle=w) for w in shuffles}
+        ),
+    )
+    if not full:
+        plain = {"ConCaps, plain beam": replace(ours, decode="beam"), "ConCaps": ours}
+        rows = over(lead, copying | blind | plain)
+        about = "The gain is over `lead`."
+        return [Table("Captions", about, scores, ("cider", "ne_precision"), rows), controls]
+
+    tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
+    variants = {
+        "+VertCoh": System("vert"),
+        "+VertCoh+HoriCoh1": System("vert-horicoh1"),
+        "+VertCoh+HoriCoh2": System("vert-horicoh2"),
+        "+VertCoh+HoriCoh1+HoriCoh2": ours,
+    }
+    models = blind | {"Transform and Tell": tell} | variants
+    decodings = [
+        row
+        for label, system in variants.items()
+        for row in over(
+            replace(system, decode="beam"),
+            {f"{label}, {way}": replace(system, decode=way) for way in ("greedy", "beam")}
+            | {f"{label}, two-level": system},
+        )
+    ]
+    settings = {
+        "The paper's": replace(ours, seeds=SEEDS),
+        "`--fakes article`": System("article-fakes", seeds=SEEDS),
+        "Coherent": System("coherent", seeds=SEEDS),
+    }
+    by_seed = [
+        row
+        for label, system in settings.items()
+        for row in over(
+            replace(system, decode="beam"),
+            {f"{label}, beam": replace(system, decode="beam"), f"{label}, two-level": system},
+        )
+    ]
+    return [
+        Table(
+            "Captions (the shape of ConCaps Table 2)",
+            "The variants use two-level decoding. The gain is over Transform and Tell.",
+            scores,
+            ("cider",),
+            over(tell, copying | models),
+        ),
+        Table(
+            "Coherence (the shape of ConCaps Table 5)",
+            "The gain is over Transform and Tell.",
+            ("horicoh1", "horicoh2", "agreement"),
+            ("horicoh1", "horicoh2", "agreement"),
+            over(tell, {"References": System("references")} | models),
+        ),
+        Table(
+            "Decoding",
+            "The gain is over the same model's plain beam search.",
+            ("cider", "ne_precision", "agreement"),
+            ("cider", "agreement"),
+            decodings,
+        ),
+        Table(
+            "Coherence over three seeds",
+            "Means over seeds 0, 1 and 2. The gain is over the same models' plain beam search. "
+            f"Coherent is `{' '.join(flags(RUNS['coherent']))}`.",
+            ("cider", "ne_precision", "agreement"),
+            ("ne_precision", "agreement"),
+            by_seed,
+        ),
+        controls,
+    ]
+
+
+def mssrd_tables(full: bool) -> list[Table]:
+    scores = ("meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
+    ours, first = System("mssrd"), System("mssrd", stage=0)
+    rows = {"0 stages: the baseline": System("stages-0"), "2 stages": ours}
+    if full:
+        names = {1: "stages-1", 2: "mssrd", 3: "stages-3", 4: "stages-4"}
+        rows = {"0 stages: the baseline": System("stages-0")}
+        rows |= {f"{n} stage{'s' * (n > 1)}": System(name) for n, name in names.items()}
+        rows |= {f"2 stages, `--fusion {name}`": System(name) for name in ("product", "add")}
+    within = {"Stage 0": first, "Stage 1": replace(ours, stage=1), "Stage 2": ours}
+    within["Stage 2, shuffled pictures"] = replace(ours, shuffle="pictures")
+    return [
+        Table(
+            "Paragraphs (the shape of MSSRD Table 2)",
+            "A run for each row, with the same steps. The gain is over the baseline.",
+            scores,
+            ("cider",),
+            over(System("stages-0"), rows),
+        ),
+        Table(
+            "The stages of one run",
+            "The gain is over stage 0. Words and Spread are the mean and the standard deviation "
+            "of a paragraph's length.",
+            scores,
+            ("cider",),
+            over(first, within),
+        ),
+    ]
+
+
+def flags(settings: dict[str, Any]) -> list[str]:
+    """Settings as train.py's arguments."""
+
+    def words(name: str, value: Any) -> list[str]:
+        if isinstance(value, bool):
+            return [flag(name if value else f"no_{name}")]
+        return [flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+
+    return [word for name, value in settings.items() for word in words(name, value)]

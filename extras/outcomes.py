@@ -1,0 +1,187 @@
+"""Train, decode and score the systems of an experiment. What is done is not done again."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
+
+import torch
+
+import metrics
+from extras import evaluation
+from extras.evaluation import Record, by_article, entities
+from extras.examples import Split, select
+from extras.experiments import JUDGES, RUNS, System, flags
+from extras.features import PictureFeatures
+from extras.judges import Judge, load_judges
+from extras.news import tagger_for
+from extras.trained import load_captioner
+from support.cache import Cache
+from support.console import UserError, notice
+from support.corpus import Corpus
+from support.presets import PROTOCOL_OF, Config, flag, preset, taken_by
+from support.runs import Run
+
+TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+
+Outcome = dict[str, Any]  # a result's scores, and under "tallies" each article's part in them
+
+
+class Experiment:
+    """The runs of one paper on one corpus, in `folder`. `settings` apply to them all."""
+
+    def __init__(
+        self,
+        model: str,
+        corpus: Corpus,
+        split: str,
+        folder: Path,
+        settings: dict[str, Any],
+        device: torch.device,
+        judged: bool,
+    ) -> None:
+        self.model, self.corpus, self.split, self.folder = model, corpus, split, folder
+        self.settings, self.device, self.judged = settings, device, judged
+        self.config = self.config_of(System(model))
+
+    def settings_of(self, system: System) -> dict[str, Any]:
+        own = RUNS[system.source]
+        shared = taken_by(own.get("model", "concaps"), self.settings)
+        return shared | own | {"seed": system.seeds[0]}
+
+    def config_of(self, system: System) -> Config:
+        return preset(**self.settings_of(system))
+
+    def runs(self, systems: Iterable[System]) -> list[System]:
+        wanted = [*systems, *(System(judge) for judge in JUDGES if self.judged)]
+        return list({s.run: s for s in wanted if s.source in RUNS}.values())
+
+    def train(self, system: System) -> None:
+        """In a process of its own, as a user would. A run that was stopped goes on."""
+        run, config = Run(self.folder / system.run), self.config_of(system)
+        command = ["--data", str(self.corpus.folder), "--out", str(run.folder)]
+        command += ["--device", self.device.type, *flags(self.settings_of(system))]
+        if (run.folder / "config.json").exists():
+            was, stored = run.settings()
+            changed = [flag(k) for k, v in asdict(config).items() if v != getattr(was, k)]
+            if changed or stored["fingerprint"] != self.corpus.fingerprint:
+                raise UserError(
+                    f"{run.folder} was trained with another {', '.join(changed) or 'corpus'}; "
+                    "delete it, or choose another --runs"
+                )
+            last = run.folder / "last.pt"
+            if last.exists() and run.load(last.name)["step"] == config.steps + config.scst_steps:
+                return
+            command.append("--resume")
+        if subprocess.run([sys.executable, TRAIN, *command], stdout=subprocess.DEVNULL).returncode:
+            raise UserError(f"{run.folder} did not finish; run this again to go on with it")
+
+    @cached_property
+    def chosen(self) -> Split:
+        return select(self.corpus, self.split, PictureFeatures(self.config, self.device, Cache()))
+
+    @cached_property
+    def judges(self) -> list[Judge]:
+        return load_judges([self.folder / name for name in JUDGES if self.judged], self.device)
+
+    def file(self, name: str, *runs: str) -> tuple[Path, list[Any]]:
+        """Where a result is kept, and a stamp that changes if any of those runs does."""
+        files = [self.folder / run / "best.pt" for run in runs]
+        dates = [file.stat().st_mtime_ns for file in files if file.exists()]
+        return self.folder / f"scores-{self.split}" / f"{name}.json", [
+            self.corpus.fingerprint,
+            *dates,
+        ]
+
+    def records(self, system: System) -> list[Record]:
+        """Plain beam search and the earlier stages come from the run's one decoding."""
+        whole = replace(system, stage=-1, decode=system.decode.replace("beam", ""))
+        file, stamp = self.file(f"captions-{whole.name}", whole.run)
+        records = remembered(file, stamp, lambda: self.decode(whole))
+        if system.stage >= 0:
+            return [record | {"generated": record["stages"][system.stage]} for record in records]
+        key = "beam" if system.decode == "beam" else "generated"
+        return [record | {"generated": record[key]} for record in records]
+
+    def decode(self, system: System) -> list[Record]:
+        write: evaluation.System
+        if system.source in RUNS:
+            captioner = load_captioner(Run(self.folder / system.run), self.device)
+            write = evaluation.trained(captioner, system.decode or None)
+        elif system.source == "references":
+            write = lambda articles: [[e.picture.caption for a in articles for e in a]]  # noqa: E731
+        else:
+            write = evaluation.baseline(system.source)
+        articles = self.chosen.articles()
+        return evaluation.caption_articles(write, articles, self.model, system.shuffle or None)
+
+    def outcomes(self, systems: list[System]) -> dict[System, Outcome]:
+        """Those that are new are scored together, since METEOR is slow to start."""
+        judges = JUDGES if self.judged else ()
+        files = {system: self.file(system.name, system.run, *judges) for system in systems}
+        new = {s: self.records(s) for s in systems if recalled(*files[s]) is None}
+        if new:
+            notice(f"Scoring {len(new)} system(s).")
+            references = [record["references"] for record in next(iter(new.values()))]
+            captions = [[record["generated"] for record in each] for each in new.values()]
+            scores = metrics.score_systems(captions, references, PROTOCOL_OF[self.model])
+            for (system, records), result in zip(new.items(), scores):
+                keep(*files[system], self.measured(records, result))
+        return {system: recalled(*files[system]) for system in systems}
+
+    def measured(self, records: list[Record], result: Outcome) -> Outcome:
+        captions = [record["generated"] for record in records]
+        references = [record["references"] for record in records]
+        ciders = metrics.image_ciders(captions, references, result["protocol"])
+        tallies: dict[str, list[metrics.Tally]] = {
+            "cider": [(sum(each), len(each)) for each in by_article(records, ciders)]
+        }
+        if self.model == "concaps":
+            ours, true = (
+                entities(self.tagger, texts) for texts in (captions, [r[0] for r in references])
+            )
+            right = by_article(records, list(map(metrics.found, ours, true)))
+            agreed = map(metrics.agreement, by_article(records, ours))
+            tallies["ne_precision"] = [
+                (100 * sum(a for a, _ in r), sum(n for _, n in r)) for r in right
+            ]
+            tallies["agreement"] = [(100 * hits, count) for hits, count in agreed]
+            result |= metrics.entity_scores(ours, true) | {"tagger": self.tagger.name}
+        for judge in self.judges:
+            scores = judge.scores(self.chosen.articles(), captions)
+            tallies[judge.key] = [(0, 0) if score is None else (score, 1) for score in scores]
+        for key, parts in tallies.items():
+            share = metrics.percentage(parts)
+            result.setdefault(key, None if share is None else share / 100)
+        lengths = [len(caption.split()) for caption in captions]
+        return result | {"words": fmean(lengths), "spread": pstdev(lengths), "tallies": tallies}
+
+    @cached_property
+    def tagger(self) -> Any:
+        return tagger_for(self.config)
+
+    def examined_judges(self) -> dict[str, dict[str, Any]]:
+        def examine() -> dict[str, dict[str, Any]]:
+            return {judge.key: judge.examine(self.chosen) for judge in self.judges}
+
+        return remembered(*self.file("judges", *JUDGES), examine)
+
+
+def remembered(file: Path, stamp: list[Any], compute: Callable[[], Any]) -> Any:
+    if recalled(file, stamp) is None:
+        keep(file, stamp, compute())
+    return recalled(file, stamp)
+
+
+def recalled(file: Path, stamp: list[Any]) -> Any:
+    stored = json.loads(file.read_bytes()) if file.exists() else {}
+    return stored["value"] if stored.get("stamp") == stamp else None
+
+
+def keep(file: Path, stamp: list[Any], value: Any) -> None:
+    evaluation.save(file, {"stamp": stamp, "value": value})

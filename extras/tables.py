@@ -1,0 +1,137 @@
+"""Rerun the papers' comparisons on a corpus, and write them as tables. Run it again to resume."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from extras.experiments import System, Table, concaps_tables, flags, mssrd_tables
+from sources.toy import is_toy, open_corpus
+from support.console import Parser, UserError, at_least, run_command
+from support.corpus import Corpus
+from support.presets import add_flags, given
+from support.results import COLUMNS
+
+NAMES = COLUMNS | {"words": "Words", "spread": "Spread"}
+JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")
+OWN_SETTINGS = {"lambdas", "fakes", "stages", "fusion", "seed"}  # they are what the rows differ in
+
+
+def make_parser() -> Parser:
+    parser = Parser(description=__doc__)
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpus")
+    parser.add_argument("--rows", choices=("all", "main"), default="all", help="main trains 2 runs")
+    parser.add_argument("--split", choices=("val", "test"), default="test")
+    parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
+    parser.add_argument("--out", type=Path, default=Path("docs/tables"), metavar="DIR")
+    parser.add_argument("--jobs", type=at_least(1), default=1, metavar="N", help="runs at a time")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    add_flags(parser)
+    return parser
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def figure(values: list[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    return f"{fmean(known):.1f}" if len(known) == len(values) else "-"
+
+
+def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
+    from extras.bootstrap import paired_interval
+
+    def pooled(system: System, key: str) -> list[tuple[float, int]]:
+        """Each article's tally, summed over the seeds."""
+        articles = zip(*(outcomes[each]["tallies"][key] for each in system.each_seed()))
+        return [(sum(a for a, _ in seeds), sum(n for _, n in seeds)) for seeds in articles]
+
+    def gain(system: System, base: System | None, key: str) -> str:
+        interval = base and paired_interval(pooled(system, key), pooled(base, key))
+        return "{:+.1f} ({:+.1f}, {:+.1f})".format(*interval) if interval else ""
+
+    header = ["", *(NAMES[key] for key in table.columns), *(f"Δ {NAMES[k]}" for k in table.gains)]
+    rows = [
+        [label]
+        + [figure([outcomes[each][key] for each in system.each_seed()]) for key in table.columns]
+        + [gain(system, base, key) for key in table.gains]
+        for label, system, base in table.rows
+    ]
+    return f"## {table.title}\n\n{table.about}\n\n{markdown(header, rows)}"
+
+
+def render_judges(judges: dict[str, dict[str, Any]], outcome: dict[str, Any]) -> str:
+    articles = sum(count for _, count in outcome["tallies"]["horicoh1"])
+    rows = [[NAMES[k], *(figure([j[name]]) for name in JUDGE_COLUMNS)] for k, j in judges.items()]
+    return (
+        "## The judges (after ConCaps Table 9)\n\nBalanced accuracy, then the score of the "
+        "references, of their fakes, and of the references mixed across articles. "
+        f"{articles:,} articles have two pictures or more, and count.\n\n"
+        + markdown(["", *map(str.capitalize, JUDGE_COLUMNS)], rows)
+    )
+
+
+def models_for(corpus: Corpus) -> list[str]:
+    """The papers whose texts the corpus has."""
+    fields = {"concaps": "caption", "mssrd": "description"}
+    return [m for m, f in fields.items() if any(getattr(p, f) for a in corpus for p in a.pictures)]
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    settings = {"preset": "small"} | given(args)
+    if taken := sorted(OWN_SETTINGS & settings.keys()):
+        raise UserError(f"the tables set --{taken[0]} themselves; leave it out")
+    only = settings.pop("model", None)
+    corpus = open_corpus(args.data)
+    models = [model for model in models_for(corpus) if only in (None, model)]
+    if not models:
+        raise UserError(
+            f"{corpus.folder} has no texts for {only or 'either paper'}; the tables are for "
+            "--model concaps, which learns captions, and mssrd, which learns descriptions"
+        )
+
+    from extras.outcomes import Experiment
+    from support.device import choose_device
+
+    name = f"{corpus.folder.resolve().name}-{settings['preset']}"
+    folder, full = args.runs or Path("runs/tables") / name, args.rows == "all"
+    for model in models:
+        tables = concaps_tables(full) if model == "concaps" else mssrd_tables(full)
+        judged = full and model == "concaps"
+        device = choose_device(args.device)
+        experiment = Experiment(model, corpus, args.split, folder, settings, device, judged)
+        named = (system for table in tables for _, system, _ in table.rows)
+        systems = list(dict.fromkeys(each for system in named for each in system.each_seed()))
+        with ThreadPoolExecutor(args.jobs) as pool:
+            try:
+                list(pool.map(experiment.train, experiment.runs(systems)))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        outcomes = experiment.outcomes(systems)
+
+        one = outcomes[System(model)]
+        words = ["--rows", args.rows, *flags(settings)]
+        tagger = f", entities by `{Path(one['tagger']).name}`" if "tagger" in one else ""
+        parts = [
+            f"# {'ConCaps' if model == 'concaps' else 'MSSRD'} on {corpus.folder.resolve().name}"
+            + " (synthetic)" * is_toy(corpus),
+            f"Written by `make tables`, with `{shlex.join(words)}`. {one['images']:,} images "
+            f"of the {args.split} split, `{one['protocol']}` protocol{tagger}. Seed 0, unless "
+            "said. A Δ is a gain, with its 95% paired bootstrap interval over articles; it "
+            "leaves out how much another seed would differ.",
+            *dict.fromkeys(note for outcome in outcomes.values() for note in outcome["notes"]),
+            *(render(table, outcomes) for table in tables),
+            *([render_judges(experiment.examined_judges(), one)] if judged else []),
+        ]
+        page = args.out / f"{model}-{name}{'-val' * (args.split == 'val')}.md"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+        print(f"Wrote {page}.")
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,42 @@
+"""The bench runs, and its sides agree. How fast they are is the bench's business."""
+
+import json
+
+import pytest
+import torch
+
+from extras import bench, races
+from support.console import UserError
+
+SETTINGS = {"width": 64, "heads": 2, "layers": 2, "feed_forward": 64, "head_width": 8}
+SMALL = races.Size(6, 64, 4, 2, 3, 6, 300, 9, 30, 64, SETTINGS | {"image_size": 32})
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_pair_gives_the_same_answer_and_the_paper_loop_runs(capsys, device):
+    bench.main(["--json", "--repeats", "1", "--paper-steps", "4", "--device", device], SMALL)
+    result = json.loads(capsys.readouterr().out)
+    for key in bench.PAIRS:
+        assert result[key] > 0 and result["details"][key]["same_answer"]
+    pace = result["paper"]["live_grids"]
+    assert pace["hours"] * 3600 * pace["images_per_second"] == pytest.approx(437_600 * 6)
+    assert "images/s" in bench.text(result)
+
+
+def test_a_side_that_differs_fails_the_bench(monkeypatch):
+    copy = races.copy_decoder
+
+    def badly(decoder, bart):
+        copy(decoder, bart)
+        decoder.positions.weight.data.neg_()
+
+    monkeypatch.setattr(races, "copy_decoder", badly)
+    with pytest.raises(UserError, match="beam_vs_transformers disagree"):
+        bench.main(["--only", "beam_vs_transformers", "--repeats", "1", "--device", "cpu"], SMALL)
+
+
+def test_the_scale_measure_trains_on_a_generated_corpus(capsys):
+    bench.main(["--only", "--scale", "100", "--json", "--device", "cpu"], SMALL)
+    [measured] = json.loads(capsys.readouterr().out)["scale"]
+    assert measured["records"] == 100 and 0.1 < measured["peak_gb"] < 100
