@@ -34,34 +34,40 @@ class Candidates(NamedTuple):
 
 @torch.no_grad()
 def word_level(
-    decoder: Decoder, memory: Memory, beams: int, penalty: float = 0, shortest: int = 1
+    decoder: Decoder, memory: Memory, beams: int, penalty: float = 0, min_tokens: int = 1
 ) -> Candidates:
-    """Fig. 3, step 1: beam search for all images at once. With one beam it is greedy decoding."""
-    vocabulary, anything = decoder.tokens, memory[0]["text"].keys
-    images, device = len(anything), anything.device
-    prompt = torch.tensor(vocabulary.prompt, device=device).expand(images, 1, -1)
+    """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
+    vocabulary, text = decoder.tokens, memory[0]["text"].keys
+    image = torch.arange(len(text), device=text.device)[:, None]  # (B, 1)
+    prompt = image.new_tensor(vocabulary.prompt).expand(len(image), 1, -1)
     states, past = decoder(prompt, memory)
-    last = states[:, :, -1]  # (B, 1, D): one beam at first, since C equal ones would stay equal
-    tokens, totals = prompt[..., :0], torch.zeros(images, 1, device=device)
-    lengths, done, ends = torch.zeros_like(totals), torch.zeros_like(totals).bool(), last
-    image = torch.arange(images, device=device)[:, None]
+
+    # One empty caption for each image, since C equal ones would stay equal.
+    written, last = prompt[..., :0], states[:, :, -1]  # (B, 1, 0), (B, 1, D)
+    totals = lengths = torch.zeros(image.shape, device=text.device)
+    done, end_states = totals.bool(), last
 
     while not done.all():
-        scores = next_word_scores(decoder, last, tokens, done, penalty, shortest)  # (B, C, V)
-        scores, words = scores.topk(min(beams, vocabulary.size))  # no beam needs more than C
-        totals, lengths = totals[..., None] + scores, lengths + ~done
+        # Extend each beam by its C likeliest words: (B, C, C).
+        log_probs = next_word_scores(decoder, last, written, done, penalty, min_tokens)
+        log_probs, words = log_probs.topk(min(beams, vocabulary.size))
+        totals = totals[..., None] + log_probs
+        lengths = lengths + ~done
+
+        # Keep the C with the best mean log-probability: (B, C).
         means = (totals / lengths[..., None]).flatten(1)
-        best = means.topk(min(beams, means.shape[1])).indices  # (B, C)
+        best = means.topk(min(beams, means.shape[1])).indices
         parent = (image, best // words.shape[2])
         word, totals = words.flatten(1)[image, best], totals.flatten(1)[image, best]
+        written, lengths, done = written[parent], lengths[parent], done[parent]
 
-        start = prompt.shape[2] + tokens.shape[2]
-        states, past = decoder(word[..., None], memory, [kept[parent] for kept in past], start)
-        last = states[:, :, 0]
-        tokens, lengths = torch.cat([tokens[parent], word[..., None]], 2), lengths[parent]
-        ends = torch.where(done[parent][..., None], ends[parent], last)
-        done = done[parent] | (word == vocabulary.end) | ~totals.isfinite()
-    return Candidates(tokens, totals / lengths, ends)
+        # Read the new word. A beam's state is kept from the step at which it reads </s>.
+        position = prompt.shape[2] + written.shape[2]
+        states, past = decoder(word[..., None], memory, [kept[parent] for kept in past], position)
+        written, last = torch.cat([written, word[..., None]], 2), states[:, :, 0]
+        end_states = torch.where(done[..., None], end_states[parent], last)
+        done = done | (word == vocabulary.end) | ~totals.isfinite()
+    return Candidates(written, totals / lengths, end_states)
 
 
 def next_word_scores(
@@ -70,16 +76,16 @@ def next_word_scores(
     tokens: Tensor,
     done: Tensor,
     penalty: float,
-    shortest: int = 1,
+    min_tokens: int = 1,
 ) -> Tensor:
     """Each beam's log-probabilities for its next token, with -inf for what it may not write."""
-    vocabulary, written = decoder.tokens, tokens.shape[2]
+    vocabulary, length = decoder.tokens, tokens.shape[2]
     scores = penalise_trigrams(decoder.logits(states).log_softmax(-1), tokens, penalty)
     scores[..., list(vocabulary.banned)] = -inf
-    if written < min(max(1, shortest), decoder.max_tokens):  # a caption may not end too soon...
-        scores[..., vocabulary.end] = -inf
-    if written == decoder.max_tokens:  # ...and is closed at the limit
+    if length == decoder.max_tokens:  # a caption is closed at the limit...
         scores[..., : vocabulary.end] = scores[..., vocabulary.end + 1 :] = -inf
+    elif length < max(1, min_tokens):  # ...and may not end too soon
+        scores[..., vocabulary.end] = -inf
     scores[done] = -inf  # a finished beam stays in the race, adding padding at no cost
     scores[..., vocabulary.pad].masked_fill_(done, 0)
     return scores
@@ -94,7 +100,7 @@ def penalise_trigrams(scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
 
 
 def caption_level(single: Tensor, pairs: Tensor, beams: int) -> Tensor:
-    """Fig. 3, step 2: which candidate each image gets, (G, W).
+    """ConCaps Fig. 3, step 2: which candidate each image gets, (G, W).
 
     single[g, i, a]       SingleCaptionScore of candidate a of image i
     pairs[g, i, j, a, b]  the horizontal score of that candidate before candidate b of image j
@@ -114,26 +120,25 @@ def caption_level(single: Tensor, pairs: Tensor, beams: int) -> Tensor:
         scores = (single_sum / (j + 1) + pair_sum / max(1, j * (j + 1) // 2)).flatten(1)
         best = scores.topk(min(beams, scores.shape[1])).indices
         paths = torch.cat([paths[window, best // candidates], best[..., None] % candidates], 2)
-        single_sum, pair_sum = (
-            single_sum.flatten(1)[window, best],
-            pair_sum.flatten(1)[window, best],
-        )
+        single_sum = single_sum.flatten(1)[window, best]
+        pair_sum = pair_sum.flatten(1)[window, best]
     return paths[:, 0]
 
 
 @torch.no_grad()
 def choose(model: ConCaps, found: Candidates, sizes: Sequence[int], config: Config) -> Tensor:
-    """The rest of Fig. 3: (B,) choices, for images that come in windows of the given sizes."""
+    """The rest of ConCaps Fig. 3: (B,) choices, for images in windows of the given sizes."""
     # SingleCaptionScore = GenScore + VertCohScore
     single = found.scores + config.vertical_weight * model.vertical_score(found.states)
-    choices = torch.arange(len(single), device=single.device)
-    by_size = defaultdict(list)  # windows of one size are searched together
-    for rows in choices.clone().split(list(sizes)):
-        by_size[len(rows)].append(rows)
-    for windows in by_size.values():
+    images = torch.arange(len(single), device=single.device)
+    choices, by_size = torch.zeros_like(images), defaultdict(list)
+    for window in images.split(list(sizes)):
+        by_size[len(window)].append(window)
+    for windows in by_size.values():  # those of one size are searched together
         rows = torch.stack(windows)  # (G, W)
         states = found.states[rows]  # (G, W, C, D)
-        pairs = model.horizontal_score(states[:, :, None, :, None], states[:, None, :, None, :])
-        pairs = config.horizontal_weight * pairs
+        earlier = states[:, :, None, :, None]  # (G, W, 1, C, 1, D)
+        later = states[:, None, :, None, :]  # (G, 1, W, 1, C, D)
+        pairs = config.horizontal_weight * model.horizontal_score(earlier, later)
         choices[rows] = caption_level(single[rows], pairs, config.caption_beam)
     return choices

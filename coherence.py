@@ -100,7 +100,7 @@ def mean(losses: Tensor) -> Tensor:
 
 
 def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
-    """HoriCohScore of §3.7: a judge's mean probability over one article's pairs of captions."""
+    """The metrics of ConCaps §3.7: a judge's mean probability over an article's pairs."""
     earlier, later = torch.triu_indices(len(states), len(states), offset=1)
     return head(states[earlier], states[later]).sigmoid().mean()  # (B, D) -> ()
 
@@ -129,7 +129,8 @@ class ConCaps(nn.Module):
         captions = batch.captions if reads_fakes else batch.captions[:, :1]
         states, _ = self.decoder(captions, self.remember(encoded))  # (B, N, T, D)
         ends = end_states(states, captions, self.decoder.tokens.end)
-        true, fake, faked = ends[:, 0], ends[:, -1], batch.has_fake
+        true, fake = ends[:, 0], ends[:, -1]  # one and the same if no fake was read
+        faked = batch.has_fake
 
         terms = {}
         if "generation" in self.lambdas:
@@ -144,13 +145,13 @@ class ConCaps(nn.Module):
         return {"loss": loss, **terms}
 
     def vertical_score(self, states: Tensor) -> Tensor:
-        """VertCohScore of Fig. 3: log σ of the vertical head; 0 if that was not trained."""
+        """VertCohScore of ConCaps Fig. 3: log σ of the vertical head; 0 if that was not trained."""
         if "vertical" not in self.heads:
             return torch.zeros(states.shape[:-1], device=states.device)
         return F.logsigmoid(self.heads["vertical"](states))
 
     def horizontal_score(self, earlier: Tensor, later: Tensor) -> Tensor:
-        """HoriCohScore of Fig. 3: log σ, averaged over the horizontal heads that were trained."""
+        """HoriCohScore of ConCaps Fig. 3: log σ, averaged over the trained horizontal heads."""
         heads = [head for term, head in self.heads.items() if term != "vertical"]
         if not heads:
             shape = torch.broadcast_shapes(earlier.shape, later.shape)[:-1]

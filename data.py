@@ -1,19 +1,20 @@
 """What ConCaps learns from: the text around an image, fake captions and window batches.
 
 ConCaps eq. 1 makes an example of an image, its article and its caption. `support/corpus.py` reads
-them from disk. Here, all chance comes from a `Random` that the seed and the step decide.
+them from disk. Here, all chance comes from a `Random` that the seed and the batch decide.
 
 Shapes: B images, T tokens.
 
 Departures from the paper:
 - "512 words" of context are 512 byte pairs, which is all that RoBERTa can read.
-- A fake's entities come from the training captions. A caption with no entity gets no fake.
+- A fake's entities come from the training captions, or with `--fakes article`, from its own
+  article. A caption with no entity gets no fake.
 - A window that does not fit in a batch is cut, and its rest opens the next batch.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, count, islice, zip_longest
 from random import Random
 from typing import NamedTuple
 
@@ -62,7 +63,7 @@ def nearest_text(article: Article, position: int, encode: Encode, limit: int) ->
     BART tends to copy the start of its input, so that is where the likeliest source belongs.
     """
     before, after = (list(paragraphs(article, position, way)) for way in (-1, +1))
-    turns = chain.from_iterable(after[i : i + 1] + before[i + 1 : i + 2] for i in range(limit))
+    turns = chain.from_iterable(zip_longest(after, before[1:]))
     parts = filter(None, chain(before[:1], [without_captions(article.title, article)], turns))
     tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
     return list(islice(tokens, limit))
@@ -92,7 +93,7 @@ def shortened(caption: str, encode: Encode, limit: int) -> str:
 
 
 def entity_pool(captions: Iterable[tuple[str, list[Span]]]) -> dict[str, list[str]]:
-    """The distinct entities of each type that fakes replace. Give it training captions only."""
+    """The distinct entities of each type that fakes replace, from texts and their spans."""
     pool = defaultdict(set)
     for caption, entities in captions:
         for start, end, label in entities:
@@ -107,8 +108,9 @@ def fake_caption(
     """ConCaps §3.2: put another entity of the same type in the place of each one."""
     for start, end, label in sorted(entities, reverse=True):  # from the end, so that offsets hold
         names = pool.get(label, [])
+        # Draw two names: they are distinct, so at least one differs from the true one.
         others = [n for n in rng.sample(names, min(2, len(names))) if n != caption[start:end]]
-        if others:  # of two distinct names, at least one differs from the true one
+        if others:
             caption = caption[:start] + others[0] + caption[end:]
     return caption
 
@@ -134,17 +136,17 @@ def window_batches(
 ) -> Iterator[list[Group]]:
     """ConCaps §3.5: batches of `size` images, made of random windows of at most W neighbours.
 
-    Each pass over the data uses every image once. It never ends: step n takes the n-th batch.
+    Each pass over the data uses every image once. The batches never end.
     """
     batch, room = [], size
     for epoch in count():
         rng = Random(f"windows {seed} {epoch}")
-        runs = []
+        cut = []
         for group in articles:  # the cuts move from pass to pass, so that all neighbours meet
             first = rng.randrange(window) if len(group.positions) > window else 0
-            runs += windows(group, window, first)
-        rng.shuffle(runs)
-        for article, positions in runs:
+            cut += windows(group, window, first)
+        rng.shuffle(cut)
+        for article, positions in cut:
             while positions:
                 taken, positions = positions[:room], positions[room:]
                 batch.append(Group(article, taken))

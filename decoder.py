@@ -143,10 +143,14 @@ class Layer(nn.Module):
     def forward(
         self, x: Tensor, contexts: dict[str, Keys], past: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        mixed, past = self.mixer(x, past)  # eq. 3
+        # ConCaps eq. 3: mix each token with those before it
+        mixed, past = self.mixer(x, past)
         x = self.after["mixer"](x, mixed)
-        views = [self.after[name](x, look(x, contexts[name])) for name, look in self.cross.items()]
-        x = self.join(torch.cat(views, -1))  # eq. 4: (B, N, T, 4D) -> (B, N, T, D)
+        # ConCaps eq. 4: attend to the text, the image, the faces and the objects, and join the four
+        views = []
+        for name, attention in self.cross.items():
+            views.append(self.after[name](x, attention(x, contexts[name])))
+        x = self.join(torch.cat(views, -1))  # (B, N, T, 4D) -> (B, N, T, D)
         return self.after["feed_forward"](x, self.feed_forward(x)), past
 
 
@@ -168,15 +172,16 @@ class Decoder(nn.Module):
         """Project the contexts' keys and values, once for all captions and all steps."""
         layers: Any = self.layers
         return [
-            {name: look.project(contexts[name]) for name, look in layer.cross.items()}
+            {name: attention.project(contexts[name]) for name, attention in layer.cross.items()}
             for layer in layers
         ]
 
     def forward(
         self, tokens: Tensor, memory: Memory, past: Past | None = None, start: int = 0
     ) -> tuple[Tensor, Past]:
-        """ConCaps eq. 2: (B, N, T) tokens, which follow the `start` in `past`, -> (B, N, T, D).
+        """ConCaps eq. 2: (B, N, T) tokens -> (B, N, T, D) states, and the new `past`.
 
+        When decoding, `past` holds the caption's first `start` tokens, and these come next.
         Captions are padded on the right, where no real token looks, so they need no mask.
         """
         positions = self.positions.weight[start : start + tokens.shape[2]]

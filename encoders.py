@@ -1,7 +1,7 @@
 """The four encoders of ConCaps §3.1: text, image, faces and objects.
 
 All four are frozen, and are plain objects rather than modules: no checkpoint holds them, and no
-`.train()` reaches them. What is learned on top of them is `ContextEncoder`, at the end.
+`.train()` reaches them. What is learned on top of them is `ContextEncoder`, below.
 
 Shapes: B images, U distinct texts, S items in a context, D its feature width, K boxes.
 

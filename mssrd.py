@@ -200,11 +200,11 @@ class MSSRD(nn.Module):
     """All the stages. A paragraph is a row of words, then </s>, then padding."""
 
     def __init__(
-        self, config: Config, tokens: Tokens, region_width: int, first: Callable = TopDown
+        self, config: Config, tokens: Tokens, region_width: int, first_stage: Callable = TopDown
     ) -> None:
         super().__init__()
         self.config, self.tokens = config, tokens
-        self.first = first(config, tokens, region_width)
+        self.first = first_stage(config, tokens, region_width)
         if config.stages:
             self.again = ReDecoder(config, tokens, region_width)
         self.centre = nn.Buffer(torch.zeros(region_width))
@@ -240,19 +240,19 @@ class MSSRD(nn.Module):
 
     @torch.no_grad()
     def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
-        """Word by word: by sampling, or greedily, with a trigram penalty and a least length."""
+        """Word by word: by sampling, or greedily, with the trigram penalty and `min_tokens`."""
         words = self.prompt(state[0])
         done = torch.zeros_like(words, dtype=torch.bool)
         while not done.all():
             logits, state = decoder(words[:, -1:], state)
-            scores = self.allowed(logits)[:, 0]
-            if words.shape[1] > self.config.max_tokens:
+            scores, length = self.allowed(logits)[:, 0], words.shape[1] - 1  # <s> does not count
+            if length == self.config.max_tokens:
                 word = torch.full_like(done, self.tokens.end, dtype=torch.long)
             elif sample:
                 word = draw(scores / self.config.scst_temperature)
             else:
                 scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
-                if words.shape[1] <= self.config.min_tokens:
+                if length < self.config.min_tokens:
                     scores[:, self.tokens.end] = -inf
                 word = scores.argmax(1, keepdim=True)
             words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
@@ -299,23 +299,18 @@ class MSSRD(nn.Module):
     def self_critical(
         self, regions: Context, reference: Tensor, reward: Reward
     ) -> dict[str, Tensor]:
-        """MSSRD eq. 2: raise each stage's expected reward. The log describes the last stage."""
+        """SCST for every stage. The log describes the last."""
         greedy, losses = self.write(regions, self.config.stages + 1), {}
 
         def rewards(paragraphs: Tensor) -> Tensor:
             values = map(reward, self.unpadded(paragraphs), self.unpadded(reference))
             return torch.tensor(list(values), device=reference.device)
 
-        with without_dropout(self):  # so that a sample is scored by the very model that drew it
-            for stage in range(len(greedy)):
-                decoder, state = self.begin(regions, greedy[:stage])  # one draft for both
-                sample = self.decode(decoder, state, sample=True)
-                logits = decoder(self.inputs(sample), state)[0] / self.config.scst_temperature
-                logits = self.allowed(logits)
-                sampled, baseline = rewards(sample), rewards(greedy[stage])
-                losses[f"stage{stage}"] = policy_loss(
-                    logits, sample, sampled - baseline, self.tokens
-                )
+        for stage in range(len(greedy)):
+            # MSSRD eq. 2: the expected reward, estimated from one sample
+            sample, logits = self.explore(regions, greedy[:stage])
+            sampled, baseline = rewards(sample), rewards(greedy[stage])
+            losses[f"stage{stage}"] = policy_loss(logits, sample, sampled - baseline, self.tokens)
         return {
             "loss": torch.stack(list(losses.values())).sum(),
             **losses,
@@ -324,6 +319,14 @@ class MSSRD(nn.Module):
             "advantage": (sampled - baseline).mean(),
             **habits(self.unpadded(greedy[-1])),
         }
+
+    def explore(self, regions: Context, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """A sampled paragraph, (B, T), and the logits that it was drawn from, with a gradient."""
+        with without_dropout(self):  # so that a sample is scored by the very model that drew it
+            decoder, state = self.begin(regions, earlier)
+            sample = self.decode(decoder, state, sample=True)
+            logits, _ = decoder(self.inputs(sample), state)
+        return sample, self.allowed(logits / self.config.scst_temperature)
 
     def unpadded(self, paragraphs: Tensor) -> list[list[int]]:
         """The words with their end token, which the reward must see."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -140,6 +141,18 @@ def fault(source: Source, features: PictureFeatures) -> str:
     except BadImage as reason:
         return str(reason)
     return ""
+
+
+@contextmanager
+def still_usable(examples: list[Example], features: PictureFeatures) -> Iterator[None]:
+    """A run takes days, and a picture that was checked at its start can be gone by now."""
+    try:
+        yield
+    except BadImage as reason:
+        lost = next((e for e in examples if fault(e.source, features)), examples[0])
+        raise UserError(
+            f"{lost.source.file} can no longer be used ({reason}); restore it, and add --resume"
+        ) from reason
 
 
 def shuffled(articles: list[list[Example]], what: str) -> list[list[Example]]:

@@ -135,9 +135,9 @@ def concaps_tables(full: bool) -> list[Table]:
         ),
         Table(
             "Coherence over three seeds",
-            "Means over seeds 0, 1 and 2. The gain is over the same models' plain beam search. "
+            "Seeds 0, 1 and 2, pooled. The gain is over the same models' plain beam search. "
             f"Coherent is `{' '.join(flags(RUNS['coherent']))}`.",
-            ("cider", "ne_precision", "agreement"),
+            ("cider", "ne_precision", "ne_recall", "agreement"),
             ("ne_precision", "agreement"),
             by_seed,
         ),

@@ -6,9 +6,10 @@ import os
 import shutil
 import zipfile
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -161,8 +162,10 @@ class PictureFeatures:
         """For each picture, the part's `features` (K, D), with its `boxes` where they are known."""
         own = [source for source in sources if part not in source.brought]
         compute = self._grids if part == "image" else partial(self._crops, part)
-        if self.live and part == "image":
-            stored = iter(compute(own) if own else [])
+        stored: Iterator[bytes]
+        if self.live and part == "image":  # a few at a time, and no image stays in memory
+            chunks = (own[i : i + CHUNK] for i in range(0, len(own), CHUNK))
+            stored = chain.from_iterable(compute(list(map(replace, chunk))) for chunk in chunks)
         else:
             stored = iter(self.cache.fetch([self.key(part, s) for s in own], own, compute))
         limit = self._limit(part)

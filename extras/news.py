@@ -15,7 +15,7 @@ from beam import Candidates, choose, word_level
 from coherence import ConCaps
 from decoder import Memory
 from encoders import Context, Encoded
-from extras.examples import Example, Split, fill_together, setup_for, with_shortest
+from extras.examples import Example, Split, fill_together, setup_for, still_usable, with_shortest
 from extras.features import PictureFeatures, TextFeatures, check_widths
 from extras.warm_start import warm_start
 from metrics import quick_cider
@@ -239,7 +239,8 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
         examples = [example for group in groups for example in split.load(group)]
         rng = Random(f"fakes {config.seed} {number}")
         batch = targets.batch(groups, examples, captioner.vocabulary, rng, CPU)
-        return Loaded(batch, inputs.read(examples))
+        with still_usable(examples, inputs.pictures):
+            return Loaded(batch, inputs.read(examples))
 
     def terms(split: Split, batch: list[data.Group] | Loaded, step: int) -> dict[str, Tensor]:
         loaded = batch if isinstance(batch, Loaded) else load(split, batch, step)

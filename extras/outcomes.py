@@ -1,6 +1,7 @@
 """Train, decode and score the systems of an experiment. What is done is not done again."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -21,10 +22,10 @@ from extras.features import PictureFeatures
 from extras.judges import Judge, load_judges
 from extras.news import tagger_for
 from extras.trained import load_captioner
-from support.cache import Cache
+from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
-from support.presets import PROTOCOL_OF, Config, flag, preset, taken_by
+from support.presets import PROTOCOL_OF, SMALL_HEADS, Config, flag, preset, taken_by
 from support.runs import Run
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
@@ -51,7 +52,10 @@ class Experiment:
 
     def settings_of(self, system: System) -> dict[str, Any]:
         own = RUNS[system.source]
-        shared = taken_by(own.get("model", "concaps"), self.settings)
+        model = own.get("model", "concaps")
+        shared = taken_by(model, self.settings)
+        if (model, shared["preset"]) == ("concaps", "small"):
+            shared = SMALL_HEADS | shared
         return shared | own | {"seed": system.seeds[0]}
 
     def config_of(self, system: System) -> Config:
@@ -93,10 +97,14 @@ class Experiment:
         """Where a result is kept, and a stamp that changes if any of those runs does."""
         files = [self.folder / run / "best.pt" for run in runs]
         dates = [file.stat().st_mtime_ns for file in files if file.exists()]
-        return self.folder / f"scores-{self.split}" / f"{name}.json", [
-            self.corpus.fingerprint,
-            *dates,
-        ]
+        pictures = key(self.corpus.fingerprint, self.chosen.groups).hex()
+        return self.folder / f"scores-{self.split}" / f"{name}.json", [pictures, *dates]
+
+    def scores_file(self, name: str, *runs: str) -> tuple[Path, list[Any]]:
+        """Scores also depend on the judges, the tagger, and whether there is Java."""
+        file, stamp = self.file(name, *runs, *(JUDGES if self.judged else ()))
+        tagger = self.tagger.name if self.model == "concaps" else ""
+        return file, [*stamp, tagger, bool(shutil.which("java"))]
 
     def records(self, system: System) -> list[Record]:
         """Plain beam search and the earlier stages come from the run's one decoding."""
@@ -105,8 +113,8 @@ class Experiment:
         records = remembered(file, stamp, lambda: self.decode(whole))
         if system.stage >= 0:
             return [record | {"generated": record["stages"][system.stage]} for record in records]
-        key = "beam" if system.decode == "beam" else "generated"
-        return [record | {"generated": record[key]} for record in records]
+        field = "beam" if system.decode == "beam" else "generated"
+        return [record | {"generated": record[field]} for record in records]
 
     def decode(self, system: System) -> list[Record]:
         write: evaluation.System
@@ -122,8 +130,7 @@ class Experiment:
 
     def outcomes(self, systems: list[System]) -> dict[System, Outcome]:
         """Those that are new are scored together, since METEOR is slow to start."""
-        judges = JUDGES if self.judged else ()
-        files = {system: self.file(system.name, system.run, *judges) for system in systems}
+        files = {system: self.scores_file(system.name, system.run) for system in systems}
         new = {s: self.records(s) for s in systems if recalled(*files[s]) is None}
         if new:
             notice(f"Scoring {len(new)} system(s).")
@@ -155,9 +162,9 @@ class Experiment:
         for judge in self.judges:
             scores = judge.scores(self.chosen.articles(), captions)
             tallies[judge.key] = [(0, 0) if score is None else (score, 1) for score in scores]
-        for key, parts in tallies.items():
+        for name, parts in tallies.items():
             share = metrics.percentage(parts)
-            result.setdefault(key, None if share is None else share / 100)
+            result.setdefault(name, None if share is None else share / 100)
         lengths = [len(caption.split()) for caption in captions]
         return result | {"words": fmean(lengths), "spread": pstdev(lengths), "tallies": tallies}
 
@@ -169,7 +176,7 @@ class Experiment:
         def examine() -> dict[str, dict[str, Any]]:
             return {judge.key: judge.examine(self.chosen) for judge in self.judges}
 
-        return remembered(*self.file("judges", *JUDGES), examine)
+        return remembered(*self.scores_file("judges"), examine)
 
 
 def remembered(file: Path, stamp: list[Any], compute: Callable[[], Any]) -> Any:

@@ -14,7 +14,15 @@ from torch import Tensor, nn
 import data
 from baselines import ShowAttendTell
 from encoders import Context
-from extras.examples import TARGETS, Example, Split, fill_together, setup_for, with_shortest
+from extras.examples import (
+    TARGETS,
+    Example,
+    Split,
+    fill_together,
+    setup_for,
+    still_usable,
+    with_shortest,
+)
 from extras.features import PictureFeatures, check_widths, padded
 from metrics import CiderD, quick_cider
 from mssrd import MSSRD, TopDown
@@ -145,7 +153,8 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     def load(groups: list[data.Group], _: int = 0) -> Loaded:
         examples = [example for group in groups for example in train.load(group)]
         references = data.pad_rows(map(captioner.reference, examples), model.tokens.pad)
-        return Loaded(captioner.regions(examples, CPU), references)
+        with still_usable(examples, inputs.pictures):
+            return Loaded(captioner.regions(examples, CPU), references)
 
     def tensors(batch: list[data.Group] | Loaded) -> Loaded:
         return moved(batch if isinstance(batch, Loaded) else load(batch), inputs.device)

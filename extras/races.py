@@ -80,7 +80,7 @@ def against_transformers(size: Size, device: torch.device, beams: int) -> Race:
     @torch.no_grad()
     def ours() -> Tensor:
         memory = decoder.remember({"text": text})
-        return word_level(decoder, memory, beams, shortest=size.caption).tokens[:, 0]
+        return word_level(decoder, memory, beams, min_tokens=size.caption).tokens[:, 0]
 
     def other() -> Tensor:
         encoded: Any = text.features
@@ -95,15 +95,16 @@ def against_transformers(size: Size, device: torch.device, beams: int) -> Race:
             forced_eos_token_id=tokens.end,
         )[:, 2:]
 
-    # transformers gives a forced end token for free, and we count its log-probability. So the
-    # last word may rank the final beams differently: theirs must be one of ours.
-    def same(_: Tensor, theirs: Tensor) -> bool:
+    # transformers gives a forced end token for free, and we count its log-probability. So our
+    # final beams are ranked again without it, and then the best must be theirs.
+    def same(timed: Tensor, theirs: Tensor) -> bool:
         with torch.no_grad():
             memory = decoder.remember({"text": text})
-        found = word_level(decoder, memory, beams, shortest=size.caption)
+        found = word_level(decoder, memory, beams, min_tokens=size.caption)
         ends = decoder.logits(before_end(decoder, memory, found.tokens)).log_softmax(-1)[..., 2]
         best = (found.scores * (size.caption + 1) - ends).argmax(1)
-        return torch.equal(found.tokens[torch.arange(size.batch), best], theirs)
+        as_theirs = found.tokens[torch.arange(size.batch), best]
+        return torch.equal(timed, found.tokens[:, 0]) and torch.equal(as_theirs, theirs)
 
     return Race(ours, other, same)
 
@@ -132,7 +133,7 @@ def two_level_against_beam(size: Size, device: torch.device) -> Race:
 
     def beam() -> Any:
         with autocast(device):
-            return word_level(model.decoder, memory, config.beam, shortest=size.caption)
+            return word_level(model.decoder, memory, config.beam, min_tokens=size.caption)
 
     def two_level() -> Any:
         found = beam()

@@ -46,8 +46,17 @@ def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
 
     def pooled(system: System, key: str) -> list[tuple[float, int]]:
         """Each article's tally, summed over the seeds."""
-        articles = zip(*(outcomes[each]["tallies"][key] for each in system.each_seed()))
+        articles = zip(
+            *(outcomes[each]["tallies"][key] for each in system.each_seed()), strict=True
+        )
         return [(sum(a for a, _ in seeds), sum(n for _, n in seeds)) for seeds in articles]
+
+    def score(system: System, key: str) -> str:
+        seeds = [outcomes[each] for each in system.each_seed()]
+        if key not in seeds[0]["tallies"]:
+            return figure([outcome[key] for outcome in seeds])
+        total, count = map(sum, zip(*pooled(system, key)))
+        return figure([total / count if count else None])
 
     def gain(system: System, base: System | None, key: str) -> str:
         interval = base and paired_interval(pooled(system, key), pooled(base, key))
@@ -56,7 +65,7 @@ def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
     header = ["", *(NAMES[key] for key in table.columns), *(f"Δ {NAMES[k]}" for k in table.gains)]
     rows = [
         [label]
-        + [figure([outcomes[each][key] for each in system.each_seed()]) for key in table.columns]
+        + [score(system, key) for key in table.columns]
         + [gain(system, base, key) for key in table.gains]
         for label, system, base in table.rows
     ]
@@ -127,7 +136,7 @@ def main(argv: list[str] | None = None) -> None:
             *(render(table, outcomes) for table in tables),
             *([render_judges(experiment.examined_judges(), one)] if judged else []),
         ]
-        page = args.out / f"{model}-{name}{'-val' * (args.split == 'val')}.md"
+        page = args.out / f"{model}-{name}{'-main' * (not full)}{'-val' * (args.split == 'val')}.md"
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
         print(f"Wrote {page}.")

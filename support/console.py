@@ -58,7 +58,7 @@ def progress(*args: object, **kwargs: object) -> tqdm:
     """A progress bar on standard error. Into a log file it writes twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     style = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
-    return tqdm(*args, disable=not speaks(), **style, **kwargs)
+    return tqdm(*args, **style | {"disable": not speaks()} | kwargs)
 
 
 def run_command(main: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,13 +29,12 @@ def prefer_onednn() -> None:
 
     PyTorch takes oneDNN's only if bf16 is allowed. Without Intel's AMX, they still run in fp32.
     """
-    cpu = torch.cpu.get_capabilities()
+    cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     if cpu.get("avx512_bf16") and not cpu.get("amx_tile"):
-        matmul = cast(Any, torch.backends.mkldnn).matmul
-        before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+        torch.set_float32_matmul_precision("medium")
         fine = torch.full((256, 256), 1 + 2**-12)  # bf16 would round it to 1
         if not torch.equal(fine @ torch.eye(256), fine):
-            matmul.fp32_precision = before
+            torch.set_float32_matmul_precision("highest")
 
 
 def moved(value: Value, device: torch.device) -> Value:

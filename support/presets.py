@@ -62,7 +62,7 @@ class Config:
     repeat_penalty: float = setting(0.0, "taken off a word's score for each use of its trigram")
 
     # ConCaps
-    layers: int = setting(3, "decoder layers", least=1)
+    layers: int = setting(2, "decoder layers", least=1)
     heads: int = setting(4, "attention and convolution heads", least=1)
     feed_forward: int = setting(256, "hidden width of the feed-forward block", least=1)
     mixer: str = setting("convolution", "how eq. 3 is done", choices=("convolution", "attention"))
@@ -174,8 +174,10 @@ SHOW_ATTEND_TELL = Config(
     model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, **NO_DETECTORS
 )
 
+# The convolutions of two layers reach 8 tokens back. For a head to read a toy caption takes three.
+SMALL_HEADS: dict[str, Any] = {"layers": 3}
 # With no generation loss to keep them apart, the usual rate makes all end states alike.
-SMALL_JUDGE: dict[str, Any] = {"rate": 5e-4, "dropout": 0.0, "steps": 1500}
+SMALL_JUDGE = SMALL_HEADS | {"rate": 5e-4, "dropout": 0.0, "steps": 1500}
 
 PRESETS = {
     ("concaps", "small"): Config(),

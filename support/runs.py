@@ -30,7 +30,7 @@ class Setup:
     brought: list[str]  # the kinds of feature that came with the corpus
     text_states: int = 0  # how many the layer mix weighs
     tagger: str = ""  # what found the entities for the fakes
-    shortest: int = 0  # in tokens: the length that --short-share comes to
+    shortest: int = 0  # the --min-tokens that --short-share comes to
 
 
 @dataclass(frozen=True)

@@ -208,11 +208,11 @@ class Trainer:
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM sets the event, so that the step can end and be saved. Two stop it."""
+    """Ctrl-C or SIGTERM sets the event, so that the step can end and be saved."""
     stop = threading.Event()
 
-    def request(*_: object) -> None:
-        if stop.is_set():
+    def request(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:  # under torchrun, SIGTERM can come twice
             raise KeyboardInterrupt
         stop.set()
 

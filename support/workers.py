@@ -66,7 +66,11 @@ def loaded(
         worker_init_fn=ignore_signals,
         multiprocessing_context="fork",
     )
-    for batch in loader:
-        if isinstance(batch, Exception):
-            raise batch
-        yield batch
+    batches: Any = iter(loader)
+    try:
+        for batch in batches:
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch
+    finally:
+        batches._shutdown_workers()  # or Python, as it exits, would wait for them for ever

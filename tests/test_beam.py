@@ -129,3 +129,12 @@ def test_two_level_search_equals_brute_force_with_the_heads_that_were_trained(la
         expected += brute_force(len(scores), 3, single, pair)
     assert choose(model, found, sizes, replace(config, caption_beam=27)).tolist() == expected
     assert any(expected) == any(lambdas[1:])
+
+
+@pytest.mark.parametrize("shortest, lengths", [(0, {1}), (4, {4}), (99, {6})])
+def test_a_model_that_wants_to_stop_is_held_to_the_shortest_length(shortest, lengths):
+    model, _ = tiny.concaps(max_tokens=6)
+    logits = model.decoder.logits
+    model.decoder.logits = lambda x: logits(x) + 50 * (torch.arange(TOKENS.size) == TOKENS.end)
+    found = word_level(model.decoder, model.remember(tiny.encoded(3)), 1, min_tokens=shortest)
+    assert {len(words(row)) - 1 for row in found.tokens[:, 0]} == lengths

@@ -6,6 +6,7 @@ import tiny
 import torch
 
 from coherence import TERMS, fake_pairs, positive_pairs, stranger_pairs
+from support.presets import preset
 
 
 def test_five_articles_of_three_images_give_30_30_and_180_pairs():
@@ -99,3 +100,11 @@ def test_losses_stay_finite_and_in_fp32_under_bf16_with_sure_heads():
     with torch.autocast("cpu", torch.bfloat16):
         terms = model(tiny.batch([3, 3]), tiny.encoded(6))
     assert all(term.dtype == torch.float32 and 0 < term < 300 for term in terms.values())
+
+
+def test_a_small_judges_end_state_sees_the_start_of_a_toy_caption():
+    model, _ = tiny.concaps(layers=preset(lambdas=(0, 0, 1, 0)).layers, max_tokens=24)
+    captions = torch.randint(4, 11, (1, 1, 20)).repeat(1, 2, 1)
+    captions[0, 1, 0] += 1
+    states, _ = model.decoder(captions, model.remember(tiny.encoded(1)))
+    assert not torch.equal(states[0, 0, -1], states[0, 1, -1])

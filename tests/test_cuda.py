@@ -49,7 +49,8 @@ def test_each_model_trains_under_amp_as_on_a_cpu(gpu, tmp_path, monkeypatch, mod
     assert all(line["loss"] is not None for line in rough) and rough[-1]["gradient_norm"]
     first, wanted = exact[0]["loss"], exact[15]["loss"]
     assert rough[0]["loss"] == pytest.approx(first, rel=0.01)
-    assert rough[15]["loss"] == pytest.approx(wanted, rel=0.05)
+    slack = 0.05 if precision == torch.bfloat16 else 0.2  # fp16 skips steps to find its scale
+    assert rough[15]["loss"] == pytest.approx(wanted, rel=slack)
 
 
 @pytest.mark.parametrize("model", ["concaps", "mssrd"])

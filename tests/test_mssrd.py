@@ -225,3 +225,10 @@ def test_one_scst_step_moves_a_sample_the_way_of_its_advantage(sign, monkeypatch
 def test_habits_count_words_and_repeats():
     found = habits([[4, 5, 6, 4, 5, 6, 4, 2], [7, 2]])
     assert (found["length"], found["repeated_trigrams"]) == (4, 1)
+
+
+def test_every_stage_is_held_to_the_shortest_length():
+    model, regions = build(min_tokens=5)
+    for decoder in (model.first, model.again):
+        decoder.output.bias.data[TOKENS.end] = 50
+    assert {len(row) for p in model.write(regions, 3) for row in model.unpadded(p)} == {6}

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -12,9 +13,11 @@ from torch.testing import assert_close
 import train
 from extras import news, paragraphs
 from extras.examples import select
+from extras.trained import load_captioner
 from support import runs, training
 from support.console import UserError
 from support.corpus import Corpus
+from support.device import choose_device
 from support.presets import preset
 from support.runs import Run
 
@@ -114,7 +117,8 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny, tmp_path, monkeypatch, model
         if how == "crash" and self.step == stop_at:
             raise KeyboardInterrupt
         if how == "signal" and self.step + 1 == stop_at:
-            os.kill(os.getpid(), signal.SIGTERM)
+            for _ in range(2):  # as from a scheduler, and again from torchrun
+                os.kill(os.getpid(), signal.SIGTERM)
         return update(self, *args)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -232,3 +236,51 @@ def test_a_mistake_is_named_with_its_cure_and_leaves_no_run(
     with pytest.raises(UserError, match=message):
         train.main(tiny.flags() + flags.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_with_no_room_for_image_grids_they_are_computed_live(
+    tiny, tmp_path, monkeypatch, capsys, model
+):
+    settings = {"model": model, "image_size": 224, "cache_text": False, "scst_steps": 0, "steps": 2}
+    usage, logs, sizes = shutil.disk_usage("."), [], []
+    for name, free in (("roomy", usage.free), ("tight", 700_000)):
+        monkeypatch.setenv("CONCAPS_CACHE", str(tmp_path / name))
+        monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: usage._replace(free=free))
+        logs.append(log(tiny.train(tmp_path / name / "run", workers=1, **settings)))
+        sizes.append((tmp_path / name / "cache.sqlite").stat().st_size)
+        assert ("computed at each step" in capsys.readouterr().err) == (name == "tight")
+    assert [line["loss"] for line in logs[1]] == pytest.approx([x["loss"] for x in logs[0]], 1e-4)
+    assert sizes[1] < 0.75 * sizes[0]
+
+
+def test_article_fakes_name_only_what_the_article_names(tiny):
+    inputs = news.Inputs(tiny.config(fakes="article"), torch.device("cpu"))
+    split = select(Corpus(tiny.corpus), "train", inputs.pictures)
+    targets, examples = news.Targets(inputs, split), list(split)
+    for example, (true, fake) in zip(examples, targets.fakes(examples, Random(0)), strict=True):
+        [tags] = targets.tagger.tag([fake])
+        names = [fake[start:end] for start, end, _ in tags.entities]
+        assert all(name in " ".join(example.article.paragraphs) for name in names)
+        assert [name in true for name in names].count(False) == 1
+
+
+def test_the_shortest_length_comes_from_the_training_texts(tiny, tmp_path):
+    def lengths(record, pictures):
+        for picture in pictures:
+            count = 20 if record["split"] != "train" else 2 if record["id"][-1] == "0" else 7
+            picture["description"] = "word " * count
+
+    data = edited(tiny, tmp_path / "data", lengths)
+    for share, shortest in ((0, 0), (0.01, 2), (0.6, 7)):
+        settings = {"model": "mssrd", "steps": 1, "scst_steps": 0, "short_share": share}
+        run = Run(tiny.train(tmp_path / str(share), data=data, **settings))
+        assert load_captioner(run, torch.device("cpu")).model.config.min_tokens == shortest
+    assert load_captioner(run, torch.device("cpu"), min_tokens=3).model.config.min_tokens == 3
+
+
+def test_matrix_products_on_a_cpu_keep_fp32s_precision():
+    choose_device("cpu")
+    for rows in (3, 700):
+        a, b = torch.randn(rows, 300), torch.randn(300, 500)
+        assert_close((a @ b).double(), a.double() @ b.double(), atol=1e-3, rtol=0)

@@ -21,7 +21,6 @@ from support.vocabulary import Tokens
 TOKENS = Tokens(size=12, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
 WIDTHS = {"text": 10, "image": 6, "faces": 5, "objects": 6}
 SIZES = {"width": 16, "heads": 2, "feed_forward": 24, "head_width": 8, "redecoder_width": 12}
-SIZES |= {"layers": 2}
 
 
 def concaps(tokens=TOKENS, **settings):
