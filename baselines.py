@@ -20,6 +20,7 @@ from encoders import Context
 from mssrd import State, masked_softmax, masked_sum
 from support.corpus import Article
 from support.presets import Config
+from support.recurrence import unrolled
 from support.sentences import sentences
 from support.vocabulary import Tokens
 
@@ -93,12 +94,12 @@ class ShowAttendTell(nn.Module):
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, T) words -> (B, T, V) logits for the word after each."""
         keys, patches, mask, h, c = state
-        outputs = []
+        lstm, outputs = unrolled(self.lstm), []
         for word in self.embedding(words).unbind(1):
             # z = σ(gate(h)) · Σ_k α_k · patch_k, with α = softmax of  w · tanh(key_k + W h)
             scores = self.score(torch.tanh(keys + self.query(h)[:, None])).squeeze(2)
             seen = masked_sum(patches, masked_softmax(scores, mask, 1) * mask)
-            h, c = self.lstm(torch.cat([word, self.gate(h).sigmoid() * seen], 1), (h, c))
+            h, c = lstm(torch.cat([word, self.gate(h).sigmoid() * seen], 1), (h, c))
             outputs.append(h)
         logits = self.output(self.dropout(torch.stack(outputs, 1))).float()
         return logits, (keys, patches, mask, h, c)

@@ -26,6 +26,7 @@ from beam import penalise_trigrams
 from encoders import Context
 from support.device import in_fp32, without_dropout
 from support.presets import Config
+from support.recurrence import unrolled
 from support.vocabulary import Tokens
 
 SELECTION_SCALE = 0.2  # the selection is the same at every step; at unit size it saturates the LSTM
@@ -63,13 +64,14 @@ class TopDown(nn.Module):
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, T) words -> (B, T, V) logits for the word after each."""
         scene, keys, values, mask, h1, c1, h2, c2 = state
+        attention_lstm, language_lstm = unrolled(self.attention_lstm), unrolled(self.language_lstm)
         outputs = []
         for word in self.embedding(words).unbind(1):
-            h1, c1 = self.attention_lstm(torch.cat([h2, scene, word], 1), (h1, c1))
+            h1, c1 = attention_lstm(torch.cat([h2, scene, word], 1), (h1, c1))
             # weight_k = softmax over k of  w · tanh(key_k + W h1)
             scores = self.score(torch.tanh(keys + self.query(h1)[:, None])).squeeze(2)  # (B, K)
             seen = masked_sum(values, masked_softmax(scores, mask, 1) * mask)
-            h2, c2 = self.language_lstm(torch.cat([seen, h1], 1), (h2, c2))
+            h2, c2 = language_lstm(torch.cat([seen, h1], 1), (h2, c2))
             outputs.append(h2)
         logits = self.output(self.dropout(torch.stack(outputs, 1))).float()
         return logits, (scene, keys, values, mask, h1, c1, h2, c2)

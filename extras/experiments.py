@@ -13,7 +13,13 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
     "article-fakes": {"fakes": "article"},
-    "coherent": {"lambdas": (1, 0, 0, 0.3), "window": 5, "beam": 5, "caption_beam": 9},
+    "coherent": {
+        "lambdas": (1, 0, 1, 0),
+        "fakes": "article",
+        "window": 5,
+        "beam": 5,
+        "caption_beam": 9,
+    },
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
@@ -100,7 +106,7 @@ def concaps_tables(full: bool) -> list[Table]:
     ]
     settings = {
         "The paper's": replace(ours, seeds=SEEDS),
-        "`--fakes article`": System("article-fakes", seeds=SEEDS),
+        "`--fakes article`, seed 0": System("article-fakes"),
         "Coherent": System("coherent", seeds=SEEDS),
     }
     by_seed = [

@@ -54,7 +54,7 @@ class Experiment:
         own = RUNS[system.source]
         model = own.get("model", "concaps")
         shared = taken_by(model, self.settings)
-        if (model, shared["preset"]) == ("concaps", "small"):
+        if (model, shared["preset"]) == ("concaps", "small") and system.source not in JUDGES:
             shared = SMALL_HEADS | shared
         return shared | own | {"seed": system.seeds[0]}
 

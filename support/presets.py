@@ -174,10 +174,10 @@ SHOW_ATTEND_TELL = Config(
     model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, **NO_DETECTORS
 )
 
-# The convolutions of two layers reach 8 tokens back. For a head to read a toy caption takes three.
-SMALL_HEADS: dict[str, Any] = {"layers": 3}
-# With no generation loss to keep them apart, the usual rate makes all end states alike.
-SMALL_JUDGE = SMALL_HEADS | {"rate": 5e-4, "dropout": 0.0, "steps": 1500}
+# What the small preset needs for its heads to learn. Its two convolutions reach only 8 tokens back.
+SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.0}
+# With no generation loss to keep them apart, a higher rate makes all end states alike.
+SMALL_JUDGE = SMALL_HEADS | {"rate": 5e-4}
 
 PRESETS = {
     ("concaps", "small"): Config(),

@@ -103,7 +103,7 @@ def test_losses_stay_finite_and_in_fp32_under_bf16_with_sure_heads():
 
 
 def test_a_small_judges_end_state_sees_the_start_of_a_toy_caption():
-    model, _ = tiny.concaps(layers=preset(lambdas=(0, 0, 1, 0)).layers, max_tokens=24)
+    model, _ = tiny.concaps(mixer=preset(lambdas=(0, 0, 1, 0)).mixer, max_tokens=24)
     captions = torch.randint(4, 11, (1, 1, 20)).repeat(1, 2, 1)
     captions[0, 1, 0] += 1
     states, _ = model.decoder(captions, model.remember(tiny.encoded(1)))

@@ -13,6 +13,7 @@ from data import pad_rows
 from encoders import Context
 from mssrd import MSSRD, draw, habits, policy_loss, select_regions, select_words
 from support.presets import preset
+from support.recurrence import unrolled
 from support.vocabulary import Words
 
 TOKENS = Words(list("abcdefgh")).tokens
@@ -232,3 +233,20 @@ def test_every_stage_is_held_to_the_shortest_length():
     for decoder in (model.first, model.again):
         decoder.output.bias.data[TOKENS.end] = 50
     assert {len(row) for p in model.write(regions, 3) for row in model.unpadded(p)} == {6}
+
+
+@given(st.integers(1, 6), st.integers(0, 999))
+def test_an_unrolled_cell_has_the_plain_cells_outputs_and_gradients(words, seed):
+    torch.manual_seed(seed)
+    cell, inputs = torch.nn.LSTMCell(3, 4), torch.randn(words, 2, 3, requires_grad=True)
+    results = []
+    for step in (cell, unrolled(cell)):
+        state, loss = (torch.zeros(2, 4),) * 2, 0
+        for x in inputs:
+            state = step(x, state)
+            loss += state[0].sin().sum()
+        wanted = [inputs, *cell.parameters()]
+        results.append(
+            [loss, *(torch.autograd.grad(loss, wanted, retain_graph=True) for _ in "12")]
+        )
+    assert_close(*results)

@@ -42,7 +42,7 @@ def row(page, label):
 
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("extras.experiments.SEEDS", (0, 1))
-    assert len(make_tables(scst_steps=0)) == 13 + 7
+    assert len(make_tables(scst_steps=0)) == 12 + 7
     pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]
     page = pages["concaps-toy-small.md"]
@@ -58,7 +58,7 @@ def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_p
 
 def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp_path, capsys):
     main = ("--rows", "main", "--model", "concaps")
-    settings = {"steps": 30, "rate": 0.02, "layers": 2, "max_tokens": 24}
+    settings = {"steps": 30, "rate": 0.02, "max_tokens": 24}
     assert make_tables(*main, **settings) == ["show-attend-tell", "concaps"]
     page = (tmp_path / "concaps-toy-small-main.md").read_text()
     for label, system in (("ConCaps", []), ("`lead`", ["--baseline", "lead"])):
