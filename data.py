@@ -1,7 +1,7 @@
 """What ConCaps learns from: the text around an image, fake captions and window batches.
 
-ConCaps eq. 1 makes an example of an image, its article and its caption. `support/corpus.py` reads
-them from disk. Here, all chance comes from a `Random` that the seed and the batch decide.
+An example is an image, its article and its caption. `support/corpus.py` reads them from disk.
+Here, all chance comes from a `Random` that the seed and the batch decide.
 
 Shapes: B images, T tokens.
 
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 
 def centred_text(article: Article, position: int, encode: Encode, limit: int) -> list[int]:
-    """ConCaps eq. 1 and §4: the title, then the tokens on both sides of the picture's place."""
+    """ConCaps §4: the title, then the tokens on both sides of the picture's place."""
     title = encode(without_captions(article.title, article))[: limit // 2]
     room = limit - len(title)
     before = (t for p in paragraphs(article, position, -1) for t in reversed(encode("\n" + p)))
@@ -159,7 +159,7 @@ def window_batches(
 def make_batch(
     groups: list[Group], true: list[list[int]], fake: list[list[int]], tokens: Tokens
 ) -> Batch:
-    """Tensors for the windows' captions. A fake that equals its true caption is no fake."""
+    """ConCaps eq. 1, as tensors. A fake that equals its true caption is no fake."""
     rows = [[*tokens.prompt, *caption, tokens.end] for pair in zip(true, fake) for caption in pair]
     sizes = torch.tensor([len(group.positions) for group in groups])
     return Batch(

@@ -56,9 +56,8 @@ class Attention(nn.Module):
 
 
 class SelfAttention(Attention):
-    """ConCaps eq. 3 as printed: each token attends to itself and to those before it."""
-
     def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """ConCaps eq. 3 as printed: each token attends to itself and to those before it."""
         seen = self.key_value(x)  # (B, N, T, 2D)
         if past is not None:
             seen = torch.cat([past, seen], 2)
@@ -69,7 +68,7 @@ class SelfAttention(Attention):
 
 
 class DynamicConvolution(nn.Module):
-    """ConCaps eq. 3 as the authors ran it: each token chooses weights for the last K tokens."""
+    """What the authors ran in place of self-attention."""
 
     def __init__(self, config: Config, taps: int) -> None:
         super().__init__()
@@ -80,6 +79,7 @@ class DynamicConvolution(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """ConCaps eq. 3, by convolution: each token chooses weights for the last K tokens."""
         x = F.glu(self.input(x))  # (B, N, T, D)
         seen = F.pad(x, (0, 0, self.taps - 1, 0)) if past is None else torch.cat([past, x], 2)
         kernel = self.kernel(x).unflatten(-1, (self.heads, self.taps)).softmax(-1)
@@ -98,7 +98,7 @@ def banded(rows: Tensor) -> Tensor:
 
 
 class CrossAttention(Attention):
-    """ConCaps eq. 4, for one of the four contexts."""
+    """Attention to one of the four contexts."""
 
     def project(self, context: Context) -> Keys:
         keys, values = map(self.split_heads, self.key_value(context.features).chunk(2, -1))
