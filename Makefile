@@ -21,7 +21,7 @@ demo: setup
 	$(PY) evaluate.py
 
 test: setup
-	$(PY) -m pytest -q
+	OMP_NUM_THREADS=1 $(PY) -m pytest -q -n 2 --dist loadfile
 
 # make tables CORPUS=corpora/openstax PRESET=warm ROWS=main
 tables: setup

@@ -119,20 +119,24 @@ class PictureFeatures:
         """Cache these parts of these pictures. `replace` gives a source with no file in memory."""
         parts = [part for part in parts if not (self.live and part == "image")]
 
-        def lacks(source: Source, part: str) -> bool:
-            return part not in source.brought and self.key(part, source) not in self.cache
+        def lacking(source: Source) -> bool:
+            own = (part for part in parts if part not in source.brought)
+            return any(self.key(part, source) not in self.cache for part in own)
 
         def compute(chunk: list[Source]) -> None:
             together: list[Source] = []
-            for source in chunk:
-                together.append(replace(source))
-                pixels = sum(s.image.width * s.image.height for s in together)
-                if pixels > PIXELS_AT_ONCE or source is chunk[-1]:
-                    for part in parts:
-                        self.get(part, together)
-                    together = []
+            for source in filter(lacking, map(replace, chunk)):  # a copy of it may have come first
+                if sum(s.image.width * s.image.height for s in together) > PIXELS_AT_ONCE:
+                    store(together)
+                together.append(source)
+            store(together)
 
-        new = [replace(s) for s in sources if any(lacks(s, part) for part in parts)]
+        def store(together: list[Source]) -> None:
+            for part in parts:
+                self.get(part, together)
+            together.clear()
+
+        new = [replace(source) for source in sources if lacking(source)]
         try:
             fill(self.cache, "pictures", new, compute)
         except NoRoom as lack:

@@ -20,8 +20,11 @@ def words(rng: Random, size: Size, count: int) -> str:
     return " ".join(f"w{number}" for number in rng.choices(range(5, size.vocabulary), k=count))
 
 
-def write_articles(folder: Path, records: int, size: Size) -> Path:
-    """Articles twice as long as a context, so that every picture has a text of its own."""
+def write_articles(folder: Path, records: int, size: Size, brought: bool) -> Path:
+    """Articles twice as long as a context, so that every picture has a text of its own.
+
+    The pictures come with their faces and objects, as `brought` features or else as boxes.
+    """
     rng, noise = Random(0), np.random.default_rng(0)
     paragraphs = [words(rng, size, 2 * size.text // PARAGRAPHS_EACH) for _ in range(20_000)]
     with write_corpus(folder) as writer:
@@ -33,7 +36,9 @@ def write_articles(folder: Path, records: int, size: Size) -> Path:
             arrays: Any = {k: noise.random(shape).astype(np.float16) for k, shape in shapes.items()}
             np.savez(writer.place(f"{n}.npz"), **arrays)
             caption = words(rng, size, size.caption)
-            pictures.append(Picture(f"{n}.jpg", caption, features=f"{n}.npz"))
+            box = ((0, 0, 99, 99),)
+            found: Any = {"features": f"{n}.npz"} if brought else {"faces": box, "objects": box}
+            pictures.append(Picture(f"{n}.jpg", caption, **found))
         for n in range(records // PICTURES_EACH):
             blocks: list[str | Picture] = [*rng.choices(paragraphs, k=PARAGRAPHS_EACH)]
             for i in range(PICTURES_EACH):

@@ -53,10 +53,11 @@ def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
 
     def score(system: System, key: str) -> str:
         seeds = [outcomes[each] for each in system.each_seed()]
-        if key not in seeds[0]["tallies"]:
-            return figure([outcome[key] for outcome in seeds])
-        total, count = map(sum, zip(*pooled(system, key)))
-        return figure([total / count if count else None])
+        if key in seeds[0]["tallies"]:
+            total, count = map(sum, zip(*pooled(system, key)))
+            if count:
+                return figure([total / count])
+        return figure([outcome[key] for outcome in seeds])
 
     def gain(system: System, base: System | None, key: str) -> str:
         interval = base and paired_interval(pooled(system, key), pooled(base, key))

@@ -46,7 +46,7 @@ def paper_pace(folder: Path, size: Size, device: torch.device, steps: int) -> di
     paper = preset(preset="paper", batch=size.batch, text_tokens=size.text, **size.settings)
     models: Any = write_models(folder, size, large=not size.settings)
     config, warm_up = replace(paper, steps=steps, **models), steps // 4
-    corpus = Corpus(write_articles(folder / "corpus", steps * size.batch, size))
+    corpus = Corpus(write_articles(folder / "corpus", steps * size.batch, size, brought=True))
     result: dict[str, Any] = {"workers": worker_count(None, device)}
     for grids in ("cached", "live"):
         inputs = news.Inputs(config, device)
@@ -73,7 +73,7 @@ def growth(folder: Path, size: Size, records: list[int]) -> list[dict[str, float
     settings |= write_models(folder, size, large=False) | {"text_tokens": size.text}
     results = []
     for count in records:
-        corpus = write_articles(folder / f"corpus-{count}", count, size)
+        corpus = write_articles(folder / f"corpus-{count}", count, size, brought=False)
         command = [sys.executable, str(TRAIN), "--data", str(corpus), "--device", "cpu"]
         command += ["--out", str(folder / f"run-{count}"), *flags(settings)]
         cache = {"CONCAPS_CACHE": str(folder / f"cache-{count}")}

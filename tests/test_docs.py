@@ -65,7 +65,7 @@ def readme_commands():
         if words[0] == "make":
             dry = ["make", "--dry-run", "--no-print-directory", "--old-file=setup", *words[1:]]
             lines = subprocess.check_output(dry, cwd=ROOT, text=True).splitlines()
-            yield from map(shlex.split, lines)
+            yield from (shlex.split(re.sub(r"^\w+=\w+ ", "", line)) for line in lines)
         else:
             yield words
 
