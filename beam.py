@@ -62,8 +62,8 @@ def word_level(
         written, lengths, done = written[parent], lengths[parent], done[parent]
 
         # Read the new word. A beam's state is kept from the step at which it reads </s>.
-        position = prompt.shape[2] + written.shape[2]
-        states, past = decoder(word[..., None], memory, [kept[parent] for kept in past], position)
+        past = [kept[parent] for kept in past] if beams > 1 else past
+        states, past = decoder(word[..., None], memory, past, prompt.shape[2] + written.shape[2])
         written, last = torch.cat([written, word[..., None]], 2), states[:, :, 0]
         end_states = torch.where(done[..., None], end_states[parent], last)
         done = done | (word == vocabulary.end) | ~totals.isfinite()

@@ -50,8 +50,12 @@ class Attention(nn.Module):
 
     def attend(self, x: Tensor, source: Keys) -> Tensor:
         """(B, queries, D) -> the same shape."""
-        dropout = self.dropout if self.training else 0.0
-        heads = F.scaled_dot_product_attention(self.split_heads(self.query(x)), *source, dropout)
+        queries, dropout = self.split_heads(self.query(x)), self.dropout if self.training else 0.0
+        if x.is_cuda or self.training:
+            heads = F.scaled_dot_product_attention(queries, *source, dropout)
+        else:  # the same, spelt out: for the few queries of a search, a CPU does this twice as fast
+            scores = (queries / queries.shape[-1] ** 0.5) @ source.keys.transpose(2, 3)
+            heads = scores.masked_fill(~source.mask, -torch.inf).softmax(-1) @ source.values
         return self.output(heads.transpose(1, 2).flatten(2))
 
 

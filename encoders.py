@@ -115,8 +115,8 @@ class PictureEncoder:
         """Scale and standardise: (B, 3, height, width)."""
         scaled = [image.resize((width, height), Resampling.BILINEAR) for image in images]
         arrays = np.stack([np.asarray(image) for image in scaled])
-        standard = (torch.from_numpy(arrays) / 255 - torch.tensor(mean)) / torch.tensor(std)
-        return standard.to(self.device).permute(0, 3, 1, 2)
+        values = torch.from_numpy(arrays).to(self.device) / 255
+        return ((values - values.new_tensor(mean)) / values.new_tensor(std)).permute(0, 3, 1, 2)
 
     @cached_property
     def resnet(self) -> nn.Module:

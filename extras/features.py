@@ -27,7 +27,7 @@ from support import parallel
 from support.cache import Cache, key, model_identity
 from support.console import UserError, notice, progress
 from support.corpus import Picture
-from support.device import CPU, in_fp32, moved
+from support.device import CPU, autocast, cast_for_amp, in_fp32, moved
 from support.images import BadImage, load_image
 from support.presets import Config
 
@@ -252,7 +252,10 @@ class TextFeatures:
 
     @cached_property
     def encoder(self) -> TextEncoder:
-        return TextEncoder(self.config, self.device)
+        encoder = TextEncoder(self.config, self.device)
+        if not self.config.cache_text:
+            cast_for_amp(encoder.model, self.device)
+        return encoder
 
     def key(self, text: Sequence[int]) -> bytes:
         return key("text", self.maker, tuple(text))
@@ -276,8 +279,10 @@ class TextFeatures:
 
     def finish(self, read: Context) -> tuple[list[Tensor], Tensor]:
         values, mask = moved(read, self.device)
-        states = list(values.unbind(2)) if self.config.cache_text else self.encoder(values, mask)
-        return states, mask
+        if self.config.cache_text:
+            return list(values.unbind(2)), mask
+        with autocast(self.device):
+            return self.encoder(values, mask), mask
 
     def _tokens(self, texts: Sequence[Sequence[int]]) -> Context:
         tokens = pad_rows(map(list, texts), self.pad)

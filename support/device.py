@@ -21,6 +21,8 @@ def choose_device(name: str | None = None) -> torch.device:
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cpu":
         prefer_onednn()
+    else:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every length of caption
     return device
 
 
@@ -57,6 +59,14 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 def autocast(device: torch.device) -> AbstractContextManager[object]:
     dtype = half_precision(device)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def cast_for_amp(frozen: nn.Module, device: torch.device) -> None:
+    """Cast a frozen model's matrices once, as AMP would at every step. It then needs AMP."""
+    if dtype := half_precision(device):
+        for module in frozen.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
 
 
 def in_fp32(x: Tensor | torch.device) -> torch.autocast:
