@@ -83,7 +83,7 @@ def concaps_tables(full: bool) -> list[Table]:
     )
     if not full:
         plain = {"ConCaps, plain beam": replace(ours, decode="beam"), "ConCaps": ours}
-        rows = over(lead, copying | blind | plain)
+        rows = over(lead, copying | plain)
         about = "The gain is over `lead`."
         return [Table("Captions", about, scores, ("cider", "ne_precision"), rows), controls]
 

@@ -21,7 +21,7 @@ OWN_SETTINGS = {"lambdas", "fakes", "stages", "fusion", "seed"}  # they are what
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpus")
-    parser.add_argument("--rows", choices=("all", "main"), default="all", help="main trains 2 runs")
+    parser.add_argument("--rows", choices=("all", "main"), default="all", help="main: the least")
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
     parser.add_argument("--out", type=Path, default=Path("docs/tables"), metavar="DIR")

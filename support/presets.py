@@ -177,7 +177,7 @@ SHOW_ATTEND_TELL = Config(
 # What the small preset needs for its heads to learn. Its two convolutions reach only 8 tokens back.
 SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.0}
 # With no generation loss to keep them apart, a higher rate makes all end states alike.
-SMALL_JUDGE = SMALL_HEADS | {"rate": 5e-4}
+SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
 
 PRESETS = {
     ("concaps", "small"): Config(),
@@ -240,11 +240,11 @@ PRESETS = {
         PARAGRAPHS,
         preset="warm",
         steps=1000,
-        scst_steps=400,
+        scst_steps=200,
         short_share=0.1,
         batch=16,
         rate=6e-3,
-        scst_rate=1.5e-4,
+        scst_rate=3e-5,
         scst_temperature=0.6,
         scheduled_sampling=0.0,
         first_stage_share=0.05,

@@ -59,7 +59,7 @@ def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_p
 def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp_path, capsys):
     main = ("--rows", "main", "--model", "concaps")
     settings = {"steps": 30, "rate": 0.02, "max_tokens": 24}
-    assert make_tables(*main, **settings) == ["show-attend-tell", "concaps"]
+    assert make_tables(*main, **settings) == ["concaps"]
     page = (tmp_path / "concaps-toy-small-main.md").read_text()
     for label, system in (("ConCaps", []), ("`lead`", ["--baseline", "lead"])):
         capsys.readouterr()
