@@ -242,20 +242,19 @@ class MSSRD(nn.Module):
 
     @torch.no_grad()
     def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
-        """Word by word: by sampling, or greedily, with the trigram penalty and `min_tokens`."""
+        """Word by word: by sampling, or greedily with the trigram penalty."""
         words = self.prompt(state[0])
         done = torch.zeros_like(words, dtype=torch.bool)
         while not done.all():
             logits, state = decoder(words[:, -1:], state)
-            scores, length = self.allowed(logits)[:, 0], words.shape[1] - 1  # <s> does not count
+            length = words.shape[1] - 1  # <s> does not count
+            scores = self.allowed(logits, length)[:, 0]
             if length == self.config.max_tokens:
                 word = torch.full_like(done, self.tokens.end, dtype=torch.long)
             elif sample:
                 word = draw(scores / self.config.scst_temperature)
             else:
                 scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
-                if length < self.config.min_tokens:
-                    scores[:, self.tokens.end] = -inf
                 word = scores.argmax(1, keepdim=True)
             words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
             done |= word == self.tokens.end
@@ -268,9 +267,13 @@ class MSSRD(nn.Module):
         """What a decoder reads to predict `paragraph`: <s>, then all but its last word."""
         return torch.cat([self.prompt(paragraph), paragraph[:, :-1]], 1)
 
-    def allowed(self, logits: Tensor) -> Tensor:
+    def allowed(self, logits: Tensor, start: int = 0) -> Tensor:
+        """Bar the banned tokens, and </s> before `min_tokens`. The logits begin at word `start`."""
         banned = torch.tensor(self.tokens.banned, device=logits.device)
-        return logits.index_fill(-1, banned, -inf)
+        logits = logits.index_fill(-1, banned, -inf)
+        shortest = min(self.config.min_tokens, self.config.max_tokens)
+        logits[..., : max(0, shortest - start), self.tokens.end] = -inf
+        return logits
 
     def cross_entropy(
         self, regions: Context, reference: Tensor, count: int, chance: float = 0

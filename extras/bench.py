@@ -103,6 +103,7 @@ def measure(args: Any, size: Any) -> dict[str, Any]:
             found = run_race(makers[key](size, device), args.repeats, device)
             result[key] = found.pop("ratio")
             result["details"][key] = found | {"peak_gb": peak_gb(device)}
+            notice(f"{result[key]:.2f} {PAIRS[key]}.")
         if steps := 200 * on_gpu if args.paper_steps is None else args.paper_steps:
             peak_gb(device)
             with mock.patch.dict(os.environ, CONCAPS_CACHE=folder):

@@ -17,7 +17,7 @@ from extras.experiments import flags
 from extras.outcomes import TRAIN
 from extras.races import Size
 from extras.stand_ins import write_articles, write_models
-from support.console import UserError
+from support.console import UserError, notice
 from support.corpus import Corpus
 from support.presets import preset
 from support.runs import Run
@@ -63,6 +63,7 @@ def paper_pace(folder: Path, size: Size, device: torch.device, steps: int) -> di
             "images_per_second": config.batch / seconds,
             "hours": paper.steps * seconds / 3600,
         }
+        notice(f"With {grids} image grids: {config.batch / seconds:.1f} images/s.")
         del inputs, task, trainer
     return result
 

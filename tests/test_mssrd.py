@@ -250,3 +250,13 @@ def test_an_unrolled_cell_has_the_plain_cells_outputs_and_gradients(words, seed)
             [loss, *(torch.autograd.grad(loss, wanted, retain_graph=True) for _ in "12")]
         )
     assert_close(*results)
+
+
+@pytest.mark.parametrize("shortest, length", [(5, 6), (20, 9)])
+def test_scst_explores_and_scores_the_same_held_policy(shortest, length):
+    model, regions = build(min_tokens=shortest)
+    model.first.output.bias.data[TOKENS.end] = 50
+    sample, logits = model.explore(regions, [])
+    assert {len(row) for row in model.unpadded(sample)} == {length}
+    assert logits[:, : length - 1, TOKENS.end].isneginf().all()
+    assert policy_loss(logits, sample, torch.ones(3), TOKENS).isfinite()
