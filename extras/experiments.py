@@ -12,7 +12,6 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "vert": {"lambdas": (1, 0.01, 0, 0)},
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
-    "article-fakes": {"fakes": "article"},
     "coherent": {
         "lambdas": (1, 0, 1, 0),
         "fakes": "article",
@@ -106,7 +105,6 @@ def concaps_tables(full: bool) -> list[Table]:
     ]
     settings = {
         "The paper's": replace(ours, seeds=SEEDS),
-        "`--fakes article`, seed 0": System("article-fakes"),
         "Coherent": System("coherent", seeds=SEEDS),
     }
     by_seed = [

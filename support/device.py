@@ -19,24 +19,9 @@ def choose_device(name: str | None = None) -> torch.device:
         raise UserError("PyTorch sees no CUDA GPU; use --device cpu")
     torch.set_flush_denormal(True)  # an LSTM's gradients fade into numbers that slow a CPU down
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cpu":
-        prefer_onednn()
-    else:
+    if device.type == "cuda":
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every length of caption
     return device
-
-
-def prefer_onednn() -> None:
-    """MKL leaves AMD's AVX-512 unused, and oneDNN's matrix products are twice as fast there.
-
-    PyTorch takes oneDNN's only if bf16 is allowed. Without Intel's AMX, they still run in fp32.
-    """
-    cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    if cpu.get("avx512_bf16") and not cpu.get("amx_tile"):
-        torch.set_float32_matmul_precision("medium")
-        fine = torch.full((256, 256), 1 + 2**-12)  # bf16 would round it to 1
-        if not torch.equal(fine @ torch.eye(256), fine):
-            torch.set_float32_matmul_precision("highest")
 
 
 def moved(value: Value, device: torch.device) -> Value:

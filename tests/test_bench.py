@@ -15,7 +15,6 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_pair_gives_the_same_answer_and_the_paper_loop_runs(capsys, device):
-    torch.set_float32_matmul_precision("highest")  # a CPU test may have lowered it, for CUDA too
     bench.main(["--json", "--repeats", "1", "--paper-steps", "4", "--device", device], SMALL)
     result = json.loads(capsys.readouterr().out)
     for key in bench.PAIRS:

@@ -42,7 +42,7 @@ def row(page, label):
 
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("extras.experiments.SEEDS", (0, 1))
-    assert len(make_tables(scst_steps=0)) == 12 + 7
+    assert len(make_tables(scst_steps=0)) == 11 + 7
     pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]
     page = pages["concaps-toy-small.md"]
