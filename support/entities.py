@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from support.cache import Cache, key, model_identity
 from support.console import UserError, notice
@@ -87,11 +87,17 @@ def _hub_tagger(name: str) -> Tagger:
 
     from support.pretrained import from_hub, hub_model, loading
 
+    def load_tokenizer(name: str, **options: Any) -> Any:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what it gives if there are no files
+            raise ValueError("it has no tokenizer files")
+        return tokenizer
+
     with loading(name, "--ner"):
         tagger = pipeline(
             "token-classification",
             model=hub_model(AutoModelForTokenClassification, name),
-            tokenizer=from_hub(AutoTokenizer.from_pretrained, name),
+            tokenizer=from_hub(load_tokenizer, name),
             aggregation_strategy="first",
             device="cpu",
         )
@@ -103,4 +109,4 @@ def _hub_tagger(name: str) -> Tagger:
     def tag(texts: Sequence[str]) -> list[Tags]:
         return [Tags(entities(text) if text.strip() else [], []) for text in texts]
 
-    return Tagger(name, model_identity(name), tag)
+    return Tagger(name, (model_identity(name), len(tagger.tokenizer or ())), tag)

@@ -40,3 +40,12 @@ def test_a_text_is_tagged_once_by_each_tagger():
     for version in (1, 1, 2):
         assert Tagger("mine", version, tag).entities([TEXT, TEXT], Cache()) == [FOUND, FOUND]
     assert seen == [TEXT, TEXT]
+
+
+def test_a_tagger_without_its_tokenizer_is_an_error_and_not_silent(tmp_path):
+    from transformers import BertConfig, BertForTokenClassification
+
+    shape = BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1, intermediate_size=4)
+    BertForTokenClassification(shape).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="--ner"):
+        load_tagger(str(tmp_path))

@@ -98,7 +98,7 @@ def test_the_attention_weights_give_the_attentions_own_output():
 @pytest.mark.parametrize("prompt", [(0,), (2, 0)])
 @torch.no_grad()
 def test_a_tokens_attention_is_that_of_the_step_which_predicts_it(prompt):
-    model, _ = stand_ins.concaps(stand_ins.TOKENS._replace(prompt=prompt))
+    model, _ = stand_ins.concaps(stand_ins.TOKENS._replace(prompt=prompt), dropout=0)
     memory, tokens = traces.one_image(model.remember(stand_ins.encoded(4)), 1), [5, 6, 7]
     found = traces.attention(model.decoder, memory, tokens)
     assert not any(module._forward_hooks for module in model.modules())
@@ -111,6 +111,7 @@ def test_a_tokens_attention_is_that_of_the_step_which_predicts_it(prompt):
         return real(queries, keys, values, mask, dropout)
 
     with mock.patch.object(F, "scaled_dot_product_attention", watched):
+        model.train()  # on a CPU, only training uses PyTorch's kernel
         model.decoder(torch.tensor([[[*prompt, *tokens[:2]]]]), memory)
     for i, name in enumerate(memory[0]):
         torch.testing.assert_close(found[name][2], torch.cat(calls[i::4]).mean(0))
