@@ -69,7 +69,6 @@ def concaps_tables(full: bool) -> list[Table]:
     scores = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
     ours, lead = System("concaps"), System("lead")
     copying = {"`lead`": lead, "TextRank": System("textrank")}
-    blind = {"Show Attend Tell": System("show-attend-tell")}
     shuffles = ("pictures", "texts") if full else ("pictures",)
     controls = Table(
         "What the inputs add",
@@ -93,7 +92,8 @@ def concaps_tables(full: bool) -> list[Table]:
         "+VertCoh+HoriCoh2": System("vert-horicoh2"),
         "+VertCoh+HoriCoh1+HoriCoh2": ours,
     }
-    models = blind | {"Transform and Tell": tell} | variants
+    trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
+    models = trained | variants
     decodings = [
         row
         for label, system in variants.items()

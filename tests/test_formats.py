@@ -1,4 +1,7 @@
-"""Run folders that earlier releases wrote still open, and still compute what they did then."""
+"""Run folders that earlier releases wrote still open, and still compute what they did then.
+
+The folders are fixtures: tiny models that the release itself saved, with no outside data.
+"""
 
 from pathlib import Path
 
