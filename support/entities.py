@@ -83,21 +83,15 @@ def _spacy_tagger(name: str) -> Tagger:
 
 
 def _hub_tagger(name: str) -> Tagger:
-    from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
+    from transformers import AutoModelForTokenClassification, pipeline
 
-    from support.pretrained import from_hub, hub_model, loading
-
-    def load_tokenizer(name: str, **options: Any) -> Any:
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what it gives if there are no files
-            raise ValueError("it has no tokenizer files")
-        return tokenizer
+    from support.pretrained import hub_model, hub_tokenizer, loading
 
     with loading(name, "--ner"):
         tagger = pipeline(
             "token-classification",
             model=hub_model(AutoModelForTokenClassification, name),
-            tokenizer=from_hub(load_tokenizer, name),
+            tokenizer=hub_tokenizer(name),
             aggregation_strategy="first",
             device="cpu",
         )

@@ -60,20 +60,26 @@ def frozen(model: nn.Module) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def load_tokenizer(name: str) -> Any:
-    """A byte-pair tokenizer to which a literal "</s>" in a text is only text."""
+def hub_tokenizer(name: str, **options: Any) -> Any:
+    """`AutoTokenizer.from_pretrained`, refusing the empty one that it makes from no files."""
     from transformers import AutoTokenizer
 
     def load(name: str, **options: Any) -> Any:
-        tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, **options)
-        if len(tokenizer) < 256:  # what a folder without tokenizer files gives
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("it has no tokenizer files")
-        if None in (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id):
-            raise ValueError("its tokenizer is not that of a RoBERTa or a BART")
         return tokenizer
 
+    return from_hub(load, name, **options)
+
+
+def load_tokenizer(name: str) -> Any:
+    """A byte-pair tokenizer to which a literal "</s>" in a text is only text."""
     with loading(name, "--text-model"):
-        return from_hub(load, name)
+        tokenizer = hub_tokenizer(name, split_special_tokens=True)
+        if None in (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id):
+            raise ValueError("its tokenizer is not that of a RoBERTa or a BART")
+    return tokenizer
 
 
 def load_text_encoder(name: str, tokens: int) -> Any:
