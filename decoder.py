@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders import Context
+from support.device import linear
 from support.presets import Config
 from support.vocabulary import Tokens
 
@@ -198,7 +199,7 @@ class Decoder(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """ConCaps eq. 5, before the softmax: (..., D) -> (..., V), in fp32."""
-        return F.linear(states, self.embedding.weight).float()
+        return linear(states, self.embedding.weight).float()
 
 
 def generation_loss(decoder: Decoder, states: Tensor, captions: Tensor) -> Tensor:

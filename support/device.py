@@ -5,12 +5,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from support.console import UserError
 
 Value = TypeVar("Value")
 CPU = torch.device("cpu")
+LARGE = 2**20  # weights; below this, a call to oneDNN costs more than it saves
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -41,8 +43,15 @@ def half_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if native else torch.float16
 
 
-def autocast(device: torch.device) -> AbstractContextManager[object]:
-    dtype = half_precision(device)
+def cpu_has_bf16() -> bool:
+    """Without the instructions, bf16 is emulated, and slower than fp32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def autocast(device: torch.device, cpu_amp: bool = False) -> AbstractContextManager[object]:
+    """AMP on CUDA. With `cpu_amp`, also on a CPU that gains by it."""
+    on_cpu = cpu_amp and device.type == "cpu" and cpu_has_bf16()
+    dtype = torch.bfloat16 if on_cpu else half_precision(device)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
@@ -57,6 +66,20 @@ def cast_for_amp(frozen: nn.Module, device: torch.device) -> None:
 def in_fp32(x: Tensor | torch.device) -> torch.autocast:
     """No AMP. Under it, cuDNN runs an RNN in fp16, not bf16, and loses its gradients."""
     return torch.autocast((x.device if isinstance(x, Tensor) else x).type, enabled=False)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """`F.linear`. For one word's few rows and a large matrix, oneDNN halves an x86 CPU's time."""
+    plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if plain_fp32 and weight.numel() >= LARGE and not torch.is_grad_enabled() and has_onednn():
+        rows = F.linear(x.reshape(-1, x.shape[-1]).to_mkldnn(), weight).to_dense()
+        return rows.view(*x.shape[:-1], len(weight))
+    return F.linear(x, weight)
+
+
+def has_onednn() -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return x86 and torch.backends.mkldnn.is_available()
 
 
 @contextmanager

@@ -102,6 +102,7 @@ class Config:
     )
     short_share: float = setting(0.0, "write nothing as short as this share of the training texts")
     min_tokens: int = setting(0, "shortest text that is written; 0 leaves it to --short-share")
+    cpu_amp: bool = setting(False, "train in bf16 on a CPU too, if it has the instructions")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -203,6 +204,7 @@ PRESETS = {
         activation="gelu",
         head_width=256,
         repeat_penalty=5.0,
+        cpu_amp=True,
         **REAL_PICTURES,
     ),
     ("concaps", "paper"): Config(

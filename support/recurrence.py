@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from support.device import linear
 
 Pair = tuple[Tensor, Tensor]
 
@@ -23,9 +24,10 @@ def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
     weight, bias = torch.cat([cell.weight_ih, cell.weight_hh], 1), cell.bias_ih + cell.bias_hh
     kept: list[Pair] = []
     last = _SumOverWords.apply(weight, kept)
+    both_ways = weight.detach(), weight.detach().T.contiguous()  # `linear` wants rows in order
 
     def step(x: Tensor, state: Pair) -> Pair:
-        gates = _OneWord.apply(torch.cat([x, state[0]], 1), weight.detach(), last, kept) + bias
+        gates = _OneWord.apply(torch.cat([x, state[0]], 1), both_ways, last, kept) + bias
         let_in, keep, candidate, let_out = gates.chunk(4, 1)
         memory = keep.sigmoid() * state[1] + let_in.sigmoid() * candidate.tanh()
         return let_out.sigmoid() * memory.tanh(), memory
@@ -37,16 +39,16 @@ class _OneWord(torch.autograd.Function):
     """x · Wᵀ. It reads `last` only so that `_SumOverWords.backward` waits for every word."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, last: Tensor, kept: list[Pair]) -> Tensor:
-        ctx.save_for_backward(x, weight)
+    def forward(ctx: Any, x: Tensor, weights: Pair, last: Tensor, kept: list[Pair]) -> Tensor:
+        ctx.save_for_backward(x, weights[1])
         ctx.kept = kept
-        return F.linear(x, weight)
+        return linear(x, weights[0])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        x, weight = ctx.saved_tensors
+        x, transposed = ctx.saved_tensors
         ctx.kept.append((x.detach(), gradient))
-        return gradient @ weight, None, gradient.new_zeros(()), None
+        return linear(gradient, transposed), None, gradient.new_zeros(()), None
 
 
 class _SumOverWords(torch.autograd.Function):

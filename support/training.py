@@ -144,7 +144,7 @@ class Trainer:
             number = (self.step * len(batches) + i) * parallel.size() + parallel.rank()
             torch.manual_seed(self.task.config.seed * 1_000_003 + number + 1)
             with parallel.averaging(self.call, now=i + 1 == len(batches)):
-                with autocast(self.device):
+                with autocast(self.device, self.task.config.cpu_amp):
                     terms = self.call(partial(phase.terms, batch, step))
                 self.scaler.scale(terms["loss"] / len(batches)).backward()
             sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}

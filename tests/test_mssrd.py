@@ -5,7 +5,7 @@ import pytest
 import tiny
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -235,13 +235,15 @@ def test_every_stage_is_held_to_the_shortest_length():
     assert {len(row) for p in model.write(regions, 3) for row in model.unpadded(p)} == {6}
 
 
+@pytest.mark.parametrize("width", [4, 512])  # the larger goes through oneDNN
+@settings(max_examples=10)
 @given(st.integers(1, 6), st.integers(0, 999))
-def test_an_unrolled_cell_has_the_plain_cells_outputs_and_gradients(words, seed):
+def test_an_unrolled_cell_has_the_plain_cells_outputs_and_gradients(width, words, seed):
     torch.manual_seed(seed)
-    cell, inputs = torch.nn.LSTMCell(3, 4), torch.randn(words, 2, 3, requires_grad=True)
+    cell, inputs = torch.nn.LSTMCell(3, width), torch.randn(words, 2, 3, requires_grad=True)
     results = []
     for step in (cell, unrolled(cell)):
-        state, loss = (torch.zeros(2, 4),) * 2, 0
+        state, loss = (torch.zeros(2, width),) * 2, 0
         for x in inputs:
             state = step(x, state)
             loss += state[0].sin().sum()

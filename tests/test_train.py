@@ -186,8 +186,8 @@ def test_with_no_generation_term_the_validation_loss_chooses(tiny, tmp_path):
 def test_both_models_train_under_bf16_autocast(tiny, tmp_path, monkeypatch, model):
     settings = {"model": model, "steps": 2, "scst_steps": int(model == "mssrd")}
     exact = log(tiny.train(tmp_path / "exact", **settings))
-    monkeypatch.setattr("support.device.half_precision", lambda _: torch.bfloat16)
-    rough = log(tiny.train(tmp_path / "rough", **settings))
+    monkeypatch.setattr("support.device.cpu_has_bf16", lambda: True)
+    rough = log(tiny.train(tmp_path / "rough", cpu_amp=True, **settings))
     assert rough[0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.02) and rough != exact
     assert all(line["gradient_norm"] is not None for line in rough)
 
