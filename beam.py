@@ -34,7 +34,12 @@ class Candidates(NamedTuple):
 
 @torch.no_grad()
 def word_level(
-    decoder: Decoder, memory: Memory, beams: int, penalty: float = 0, min_tokens: int = 1
+    decoder: Decoder,
+    memory: Memory,
+    beams: int,
+    penalty: float = 0,
+    min_tokens: int = 1,
+    bias: Tensor | float = 0,  # (B, 1, V), added to an image's log-probabilities
 ) -> Candidates:
     """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
     vocabulary, text = decoder.tokens, memory[0]["text"].keys
@@ -50,7 +55,7 @@ def word_level(
     while not done.all():
         # Extend each beam by its C likeliest words: (B, C, C).
         log_probs = next_word_scores(decoder, last, written, done, penalty, min_tokens)
-        log_probs, words = log_probs.topk(min(beams, vocabulary.size))
+        log_probs, words = log_probs.add_(bias).topk(min(beams, vocabulary.size))
         totals = totals[..., None] + log_probs
         lengths = lengths + ~done
 

@@ -124,14 +124,28 @@ class Captioner:
         self, windows: list[list[Example]], greedy: bool = False
     ) -> tuple[Memory, Candidates, Tensor]:
         """Both levels of Fig. 3: what the decoder saw, the candidates, and each image's choice."""
-        config = self.config
+        config, examples = self.config, list(chain(*windows))
+        bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
         with autocast(self.inputs.device):
-            memory = self.remember(list(chain(*windows)))
+            memory = self.remember(examples)
             beams = 1 if greedy else config.beam
             found = word_level(
-                self.model.decoder, memory, beams, config.repeat_penalty, config.min_tokens
+                self.model.decoder, memory, beams, config.repeat_penalty, config.min_tokens, bias
             )
             return memory, found, choose(self.model, found, list(map(len, windows)), config)
+
+    def grounding(self, examples: list[Example]) -> Tensor:
+        """Beyond the paper: a bias against the tokens that an image's text lacks, (B, 1, V).
+
+        Names and numbers pay extra, as those that are not copied are nearly always invented.
+        """
+        config, vocabulary = self.config, self.vocabulary
+        bias = torch.zeros(len(examples), 1, vocabulary.tokens.size) - config.unseen_penalty
+        bias[..., vocabulary.names] -= config.name_penalty
+        bias[..., [vocabulary.tokens.end, vocabulary.tokens.pad]] = 0
+        for row, text in zip(bias, map(self.inputs.text, examples)):
+            row[0, [vocabulary.numbers[p] for p in text if p in vocabulary.numbers]] = 0
+        return bias.to(self.inputs.device)
 
     def remember(self, examples: list[Example]) -> Memory:
         encoded = self.inputs.encode(examples)

@@ -190,7 +190,14 @@ def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> 
     clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
     phases = [
         Phase("cross-entropy", config.steps, partial(learning_rate, config), cross_entropy, clip),
-        Phase("scst", config.scst_steps, lambda _: config.scst_rate, self_critical, clip),
+        Phase(
+            "scst",
+            config.scst_steps,
+            lambda _: config.scst_rate,
+            self_critical,
+            clip,
+            config.scst_epsilon,
+        ),
     ]
     batches = data.window_batches(train.groups, 1, config.batch, config.seed)
     task = Task(config, setup, model, batches, phases, validate if val_examples else None)

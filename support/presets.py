@@ -103,6 +103,11 @@ class Config:
     short_share: float = setting(0.0, "write nothing as short as this share of the training texts")
     min_tokens: int = setting(0, "shortest text that is written; 0 leaves it to --short-share")
     cpu_amp: bool = setting(False, "train in bf16 on a CPU too, if it has the instructions")
+    unseen_penalty: float = setting(0.0, "taken off the score of a token that the text lacks")
+    name_penalty: float = setting(0.0, "taken off too, if that token begins a name or a number")
+    scst_epsilon: float = setting(
+        1e-8, "Adam's ε in SCST; a larger one spares rare words", least=1e-12
+    )
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -141,6 +146,8 @@ ONLY_FOR = {
         "vertical_weight",
         "horizontal_weight",
         "fakes",
+        "unseen_penalty",
+        "name_penalty",
     ),
     "mssrd": (
         "stages",
@@ -151,6 +158,7 @@ ONLY_FOR = {
         "scst_steps",
         "scst_rate",
         "scst_temperature",
+        "scst_epsilon",
     ),
 }
 
@@ -204,6 +212,8 @@ PRESETS = {
         activation="gelu",
         head_width=256,
         repeat_penalty=5.0,
+        unseen_penalty=0.7,
+        name_penalty=2.0,
         cpu_amp=True,
         **REAL_PICTURES,
     ),
@@ -370,4 +380,5 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
     weights = ("vertical_weight", "horizontal_weight")
-    add_flags(parser, ("beam", "caption_beam", *weights, "repeat_penalty", "min_tokens"))
+    penalties = ("repeat_penalty", "unseen_penalty", "name_penalty")
+    add_flags(parser, ("beam", "caption_beam", *weights, *penalties, "min_tokens"))

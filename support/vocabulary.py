@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -41,6 +42,16 @@ class BytePairs:
         """The text before the end token, on one line."""
         ids = [self.pieces[n] for n in takewhile(self.tokens.end.__ne__, numbers)]
         return " ".join(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False).split())
+
+    @cached_property
+    def names(self) -> list[int]:
+        """The tokens that begin a capitalised word or a number, other than a text's first word."""
+        texts = self.tokenizer.batch_decode([[piece] for piece in self.pieces])
+        return [
+            number
+            for number, text in enumerate(texts)
+            if text[:1] == " " and (text[1:2].isupper() or text[1:2].isdigit())
+        ]
 
 
 def pieces(tokenizer: Any, text: str) -> list[int]:

@@ -1,0 +1,51 @@
+import re
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from extras.examples import examples_of
+from extras.trained import load_captioner
+from support.console import UserError
+from support.corpus import Corpus
+from support.device import CPU
+from support.runs import Run
+
+
+def loaded(tiny, **decoding):
+    examples = [e for n in range(3) for e in examples_of(Corpus(tiny.corpus)[n], tiny.corpus)]
+    return load_captioner(Run(tiny.concaps_run), CPU, **decoding), examples
+
+
+def test_the_bias_equals_a_plain_loop(tiny):
+    captioner, examples = loaded(tiny, unseen_penalty=1, name_penalty=4)
+    tokenizer = captioner.inputs.tokenizer
+
+    def cost(piece, text):
+        if piece in (*text, tokenizer.eos_token_id, tokenizer.pad_token_id):
+            return 0.0
+        return 5.0 if re.match("Ġ[A-Z0-9]", tokenizer.convert_ids_to_tokens(piece)) else 1.0
+
+    texts = map(captioner.inputs.text, examples)
+    costs = torch.tensor([[[cost(p, text) for p in captioner.vocabulary.pieces]] for text in texts])
+    assert costs.unique().tolist() == [0, 1, 5]
+    assert_close(captioner.grounding(examples), -costs)
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_under_a_heavy_penalty_each_caption_keeps_to_its_own_text(tiny, greedy):
+    def strays(**decoding):
+        captioner, examples = loaded(tiny, min_tokens=8, **decoding)
+        found = captioner.search([[example] for example in examples], greedy)[1]
+        vocabulary, count = captioner.vocabulary, 0
+        for example, row in zip(examples, found.tokens[:, 0].tolist()):
+            written = {vocabulary.pieces[n] for n in row if n != vocabulary.tokens.pad}
+            count += len(written - set(captioner.inputs.text(example)))
+        return count
+
+    assert strays() > 0 and strays(unseen_penalty=1000) == 0
+
+
+def test_a_model_that_reads_no_text_refuses_the_penalties(tiny):
+    with pytest.raises(UserError, match="--name-penalty is for --model concaps"):
+        load_captioner(Run(tiny.mssrd_run), CPU, name_penalty=1)
