@@ -72,6 +72,13 @@ def test_the_cross_entropy_checkpoint_stays_best_until_scst_beats_it(tiny, tmp_p
         assert_close(weights(run), weights(run, "best.pt"))  # SCST began from step 2, not 4
 
 
+def test_scst_has_an_adam_of_its_own(tiny, tmp_path):
+    for scst_steps, expected in ((0, (1e-8, 2)), (1, (0.25, 1))):
+        settings = {"model": "mssrd", "steps": 2, "scst_steps": scst_steps, "scst_epsilon": 0.25}
+        adam = Run(tiny.train(tmp_path / str(scst_steps), **settings)).load("last.pt")["optimizer"]
+        assert (adam["param_groups"][0]["eps"], adam["state"][0]["step"]) == expected
+
+
 def test_the_schedules_are_the_papers():
     config = preset(preset="paper")
     rates = [news.learning_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)]
