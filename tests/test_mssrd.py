@@ -20,9 +20,9 @@ TOKENS = Words(list("abcdefgh")).tokens
 REFERENCES = pad_rows([[4, 5, 6, 7, 2], [8, 2], [9, 10, 11, 2]], TOKENS.pad)
 
 
-def build(**settings):
+def build(**changes):
     torch.manual_seed(0)
-    model = MSSRD(preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | settings), TOKENS, 6)
+    model = MSSRD(preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | changes), TOKENS, 6)
     return model.eval(), tiny.context([5, 2, 3], 6)
 
 
