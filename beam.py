@@ -43,13 +43,12 @@ def word_level(
 ) -> Candidates:
     """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
     vocabulary, text = decoder.tokens, memory[0]["text"].keys
-    image = torch.arange(len(text), device=text.device)[:, None]  # (B, 1)
-    prompt = image.new_tensor(vocabulary.prompt).expand(len(image), 1, -1)
+    prompt = text.new_tensor(vocabulary.prompt, dtype=torch.long).expand(len(text), 1, -1)
     states, past = decoder(prompt, memory)
 
     # One empty caption for each image, since C equal ones would stay equal.
     written, last = prompt[..., :0], states[:, :, -1]  # (B, 1, 0), (B, 1, D)
-    totals = lengths = torch.zeros(image.shape, device=text.device)
+    totals = lengths = torch.zeros(len(text), 1, device=text.device)
     done, end_states = totals.bool(), last
 
     while not done.all():
@@ -60,10 +59,7 @@ def word_level(
         lengths = lengths + ~done
 
         # Keep the C with the best mean log-probability: (B, C).
-        means = (totals / lengths[..., None]).flatten(1)
-        best = means.topk(min(beams, means.shape[1])).indices
-        parent = (image, best // words.shape[2])
-        word, totals = words.flatten(1)[image, best], totals.flatten(1)[image, best]
+        parent, word, totals = keep_best(words, totals, lengths, beams)
         written, lengths, done = written[parent], lengths[parent], done[parent]
 
         # Read the new word. A beam's state is kept from the step at which it reads </s>.
@@ -73,6 +69,17 @@ def word_level(
         end_states = torch.where(done[..., None], end_states[parent], last)
         done = done | (word == vocabulary.end) | ~totals.isfinite()
     return Candidates(written, totals / lengths, end_states)
+
+
+def keep_best(
+    words: Tensor, totals: Tensor, lengths: Tensor, beams: int
+) -> tuple[tuple[Tensor, Tensor], Tensor, Tensor]:
+    """The best of (B, C, C) extensions: the beam that each grew from, its word, and its total."""
+    image = torch.arange(len(words), device=words.device)[:, None]  # (B, 1)
+    means = (totals / lengths[..., None]).flatten(1)
+    best = means.topk(min(beams, means.shape[1])).indices
+    parent = (image, best // words.shape[2])
+    return parent, words.flatten(1)[image, best], totals.flatten(1)[image, best]
 
 
 def next_word_scores(
