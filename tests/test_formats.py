@@ -3,11 +3,15 @@
 The folders are fixtures: tiny models that the release itself saved, with no outside data.
 """
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
+import evaluate
+import train
 from beam import word_level
 from coherence import ConCaps
 from encoders import Context, Encoded
@@ -50,3 +54,32 @@ def test_an_mssrd_run_of_format_1():
     model.load_state_dict(weights)
     loss = model.cross_entropy(context(4), torch.tensor([[4, 5, 6, 2]] * 2), 3)["loss"]
     assert loss.item() == pytest.approx(6.46034, abs=1e-4)
+
+
+@pytest.fixture(params=["concaps", "mssrd", "show-attend-tell"])
+def stopped(request, tiny, tmp_path, monkeypatch):
+    """A whole run that was stopped near its end, with what the release went on to compute."""
+    here = shutil.copytree(FORMAT_1 / "runs", tmp_path / "here")
+    for made in (tiny.corpus, tiny.resnet, tiny.tagger):  # the runs name them by relative paths
+        (here / Path(made).name).symlink_to(made)
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
+    run = Path(request.param)
+    return run, json.loads((run / "expected.json").read_text())
+
+
+def column(file, key):
+    return [json.loads(line)[key] for line in file.read_text().splitlines()]
+
+
+def test_a_run_of_format_1_writes_the_same_captions(stopped):
+    run, expected = stopped
+    evaluate.main(["--run", str(run), "--split", "train", "--device", "cpu"])
+    assert column(run / "train/captions.jsonl", "generated") == expected["captions"]
+
+
+def test_a_run_of_format_1_resumes_with_the_same_losses(stopped):
+    run, expected = stopped
+    before = column(run / "log.jsonl", "loss")
+    train.main(["--resume", "--out", str(run), "--device", "cpu"])
+    assert column(run / "log.jsonl", "loss") == pytest.approx(before + expected["losses"], abs=2e-3)
