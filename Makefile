@@ -25,7 +25,7 @@ test: setup
 
 # make tables CORPUS=corpora/openstax PRESET=warm ROWS=main
 tables: setup
-	$(PY) -m extras.tables $(if $(CORPUS),--data "$(CORPUS)") --preset $(PRESET) --rows $(ROWS) $(FLAGS)
+	$(PY) -m experiments.tables $(if $(CORPUS),--data "$(CORPUS)") --preset $(PRESET) --rows $(ROWS) $(FLAGS)
 
 bench: setup
-	$(PY) -m extras.bench
+	$(PY) -m experiments.bench

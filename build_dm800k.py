@@ -35,19 +35,19 @@ def make_parser() -> Parser:
 
 def print_statistics(corpus: Corpus, ner: str | None) -> None:
     """The corpus is already written, so a tagger that can't be had costs only its rows."""
-    from sources import table1
+    from sources import corpus_statistics
     from support.entities import load_tagger
 
-    rows, captions = table1.count_rows(corpus)
+    rows, captions = corpus_statistics.count_rows(corpus)
     footnote = ""
     if ner != "none":
         try:
-            tagger, sample = load_tagger(ner), table1.sample(captions)
-            rows += table1.tag_rows(sample, tagger)
+            tagger, sample = load_tagger(ner), corpus_statistics.sample(captions)
+            rows += corpus_statistics.tag_rows(sample, tagger)
             footnote = f"\nPercentages: {len(sample):,} captions, tagged by {tagger.name}."
         except UserError as error:
             notice(f"The statistics lack their percentages: {error}")
-    print(table1.format_table(rows) + footnote)
+    print(corpus_statistics.format_table(rows) + footnote)
 
 
 def print_next_step(corpus: Corpus, images: bool) -> None:

@@ -1,5 +1,6 @@
 """Caption the pictures of your own articles with a ConCaps run, or describe images with MSSRD's."""
 
+import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 from support.console import Parser, UserError, command, notice, printable, run_command
 from support.entities import Tagger
-from support.presets import Config, add_decoding_flags, given
+from support.flags import add_decoding_flags, given
+from support.presets import Config
 
 REAL_MODEL = {
     "concaps": "{prepare} openstax; {train} --data corpora/openstax --preset warm",
@@ -34,18 +36,16 @@ def make_parser() -> Parser:
 
 def records_of(captioner: Any, groups: list[list[Any]], decode: str | None) -> list[dict[str, Any]]:
     """Each picture's text, with what it would have been without the paper's mechanism."""
-    from extras.trained import write
+    from pipeline.evaluation import outputs
+    from pipeline.trained import trained
 
-    if captioner.config.model == "concaps" and decode in (None, "two-level"):
-        both = captioner.captions(groups, "two-level")
-        return [{"generated": g, "beam": b} for g, b in zip(both["two-level"], both["beam"])]
-    stages = zip(*write(captioner, groups, decode))
-    return [{"generated": texts[-1], "stages": texts} for texts in stages]
+    stages = trained(captioner, decode)(groups)
+    return [outputs(captioner.config.model, texts) for texts in zip(*stages)]
 
 
 def tagger_if_any(config: Config) -> Tagger | None:
     """Captioning needs no tagger, so a report does without one that can't be had."""
-    from extras.news import tagger_for
+    from pipeline.concaps import tagger_for
 
     try:
         return tagger_for(config)
@@ -54,26 +54,33 @@ def tagger_if_any(config: Config) -> Tagger | None:
         return None
 
 
-def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
-
-    from sources.loose import read_articles
-    from sources.page import fetch_pictures
-
-    articles = [article for file in args.files for article in read_articles(file)]
-
-    from extras.examples import Example, examples_of, fault
-    from extras.report import check_destination, write_report
-    from extras.trained import load_captioner
+def load(args: argparse.Namespace) -> tuple[Any, Any]:
+    """The run, and its model."""
+    from pipeline.trained import load_captioner
     from support.device import choose_device
     from support.runs import Run
 
+    run = Run.find(args.run, holding="best.pt")
+    return run, load_captioner(run, choose_device(args.device), **given(args))
+
+
+def describe(
+    args: argparse.Namespace, loaded: tuple[Any, Any] | None = None
+) -> list[dict[str, Any]]:
+    """The name and the caption of each picture that can be read."""
+    from pipeline.examples import Example, examples_of, fault
+    from report.page import check_destination, write_report
+    from sources.user_files import read_articles
+    from sources.web.page import fetch_pictures
+
+    articles = [article for file in args.files for article in read_articles(file)]
     if args.report:
         check_destination(args.report, args.files)
-    run = Run.find(args.run, holding="best.pt")
-    captioner = load_captioner(run, choose_device(args.device), **given(args))
-    setup, model = captioner.setup, captioner.config.model
-    if setup.synthetic:
+    run, captioner = loaded or load(args)
+    if fixed := [k for k, v in given(args).items() if v != getattr(captioner.inputs.config, k)]:
+        raise UserError(f"{fixed[0]} is set when the model is loaded; give it to load()")
+    model = captioner.config.model
+    if captioner.setup.synthetic:
         steps = REAL_MODEL[model].format(prepare=command("prepare"), train=command("train"))
         notice(
             "This model knows only the invented world of the toy corpus, so what it says of other "
@@ -104,12 +111,14 @@ def main(argv: list[str] | None = None) -> None:
             tagger = tagger_if_any(captioner.config) if model == "concaps" else None
             write_report(args.report.resolve(), captioner, groups, named, run, tagger=tagger)
             notice(f"Wrote {args.report}.")
+    return [{"image": n, "caption": record["generated"]} for n, record in zip(names, records)]
 
-    captions = [record["generated"] for record in records]
-    if args.json:
-        print(json.dumps([{"image": n, "caption": c} for n, c in zip(names, captions)]))
-    else:
-        print("\n".join(f"{printable(n)}\n    {printable(c)}" for n, c in zip(names, captions)))
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    found = describe(args)
+    lines = (f"{printable(each['image'])}\n    {printable(each['caption'])}" for each in found)
+    print(json.dumps(found) if args.json else "\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,9 @@ Departures from the paper:
 - A caption with no entity has no fake, and is left out wherever it would be set against one.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -22,10 +25,9 @@ from torch import Tensor, nn
 from data import Batch
 from decoder import Decoder, Memory, generation_loss
 from encoders import ContextEncoder, Encoded
+from support.console import UserError
 from support.presets import Config
 from support.vocabulary import Tokens
-
-TERMS = ("generation", "vertical", "horicoh1", "horicoh2")  # in the order of --lambdas
 
 
 class Head(nn.Module):
@@ -54,8 +56,12 @@ def end_states(states: Tensor, captions: Tensor, end: int) -> Tensor:
     return states.take_along_dim(place[..., None, None], 2).squeeze(2)
 
 
-def vertical_loss(head: nn.Module, true: Tensor, fake: Tensor) -> Tensor:
+def vertical_loss(
+    head: nn.Module, true: Tensor, fake: Tensor, batch: Batch | None = None
+) -> Tensor:
     """ConCaps eq. 7: each image's caption should score high, and its fake low."""
+    if batch:
+        true, fake = true[batch.has_fake], fake[batch.has_fake]
     # -log σ(MLP(true)) - log(1 - σ(MLP(fake))), where -log σ(x) = softplus(-x)
     return mean(F.softplus(-head(true)) + F.softplus(head(fake)))
 
@@ -99,6 +105,34 @@ def mean(losses: Tensor) -> Tensor:
     return losses.sum() / max(1, len(losses))
 
 
+class Term(NamedTuple):
+    loss: Callable[
+        ..., Tensor
+    ]  # of (head, true, fake, batch); with no `fakes`, (head, true, batch)
+    states: int  # that its head reads: 1 makes a vertical score in Fig. 3, and 2 a horizontal one
+    fakes: bool
+
+
+# To add a loss, write its function and give it a line at the end. --lambdas then takes one more.
+COHERENCE = {
+    "vertical": Term(vertical_loss, states=1, fakes=True),
+    "horicoh1": Term(horicoh1_loss, states=2, fakes=True),
+    "horicoh2": Term(horicoh2_loss, states=2, fakes=False),
+}
+TERMS = ("generation", *COHERENCE)  # in the order of --lambdas
+
+
+def weights(config: Config) -> dict[str, float]:
+    """The λ of each term that is on. Terms past the end of --lambdas are off."""
+    if len(config.lambdas) > len(TERMS):
+        raise UserError(f"--lambdas has too many weights; give one each for {', '.join(TERMS)}")
+    return {name: weight for name, weight in zip(TERMS, config.lambdas) if weight}
+
+
+def reads_fakes(config: Config) -> bool:
+    return any(term.fakes for name, term in COHERENCE.items() if name in weights(config))
+
+
 def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
     """The metrics of ConCaps §3.7: a judge's mean probability over an article's pairs."""
     earlier, later = torch.triu_indices(len(states), len(states), offset=1)
@@ -112,48 +146,45 @@ class ConCaps(nn.Module):
         self, config: Config, tokens: Tokens, widths: dict[str, int], text_states: int
     ) -> None:
         super().__init__()
-        self.lambdas = {term: weight for term, weight in zip(TERMS, config.lambdas) if weight}
+        self.lambdas, self.reads_fakes = weights(config), reads_fakes(config)
         self.contexts = ContextEncoder(text_states, widths)
         self.decoder = Decoder(config, tokens, widths)
-        states = {"vertical": 1, "horicoh1": 2, "horicoh2": 2}
-        self.heads = nn.ModuleDict(
-            {term: Head(config, states[term]) for term in states if term in self.lambdas}
-        )
+        on = [name for name in COHERENCE if name in self.lambdas]
+        self.heads = nn.ModuleDict({name: Head(config, COHERENCE[name].states) for name in on})
 
     def remember(self, encoded: Encoded) -> Memory:
         return self.decoder.remember(self.contexts(encoded))
 
     def forward(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
         """ConCaps eq. 13: each term that is on, and `loss`, their weighted sum."""
-        reads_fakes = "vertical" in self.heads or "horicoh1" in self.heads
-        captions = batch.captions if reads_fakes else batch.captions[:, :1]
+        captions = batch.captions if self.reads_fakes else batch.captions[:, :1]
         states, _ = self.decoder(captions, self.remember(encoded))  # (B, N, T, D)
         ends = end_states(states, captions, self.decoder.tokens.end)
-        true, fake = ends[:, 0], ends[:, -1]  # one and the same if no fake was read
-        faked = batch.has_fake
+        true, fake = ends[:, 0], ends[:, -1]  # (B, D) each
 
         terms = {}
         if "generation" in self.lambdas:
             terms["generation"] = generation_loss(self.decoder, states[:, 0], captions[:, 0])
-        if "vertical" in self.lambdas:
-            terms["vertical"] = vertical_loss(self.heads["vertical"], true[faked], fake[faked])
-        if "horicoh1" in self.lambdas:
-            terms["horicoh1"] = horicoh1_loss(self.heads["horicoh1"], true, fake, batch)
-        if "horicoh2" in self.lambdas:
-            terms["horicoh2"] = horicoh2_loss(self.heads["horicoh2"], true, batch)
-        loss = torch.stack([self.lambdas[term] * terms[term] for term in terms]).sum()
+        for name, head in self.heads.items():
+            read = (true, fake) if COHERENCE[name].fakes else (true,)
+            terms[name] = COHERENCE[name].loss(head, *read, batch)
+        loss = torch.stack([self.lambdas[name] * terms[name] for name in terms]).sum()
         return {"loss": loss, **terms}
 
     def vertical_score(self, states: Tensor) -> Tensor:
-        """VertCohScore of ConCaps Fig. 3: log σ of the vertical head; 0 if that was not trained."""
-        if "vertical" not in self.heads:
-            return torch.zeros(states.shape[:-1], device=states.device)
-        return F.logsigmoid(self.heads["vertical"](states))
+        """VertCohScore of ConCaps Fig. 3."""
+        return self.score(states)
 
     def horizontal_score(self, earlier: Tensor, later: Tensor) -> Tensor:
-        """HoriCohScore of ConCaps Fig. 3: log σ, averaged over the trained horizontal heads."""
-        heads = [head for term, head in self.heads.items() if term != "vertical"]
-        if not heads:
-            shape = torch.broadcast_shapes(earlier.shape, later.shape)[:-1]
-            return torch.zeros(shape, device=earlier.device)
-        return torch.stack([F.logsigmoid(head(earlier, later)) for head in heads]).mean(0)
+        """HoriCohScore of ConCaps Fig. 3."""
+        return self.score(*torch.broadcast_tensors(earlier, later))
+
+    def score(self, *states: Tensor) -> Tensor:
+        """log σ, averaged over the trained heads that read so many states; 0 if there is none."""
+        scores = [F.logsigmoid(head(*states)) for head in self.heads_of(len(states))]
+        return (
+            torch.stack(scores).mean(0) if scores else torch.zeros_like(states[0][..., 0]).float()
+        )
+
+    def heads_of(self, states: int) -> list[nn.Module]:
+        return [head for name, head in self.heads.items() if COHERENCE[name].states == states]

@@ -107,7 +107,7 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
         columns = {field: header for field, header in headers.items() if header}
         table.build(writer, args.source, args.images, args.features, columns, args.encoding)
     else:
-        from sources import page
+        from sources.web import page
 
         page.build(writer, args.source, images=not args.no_images)
 

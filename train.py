@@ -1,30 +1,240 @@
-"""Train ConCaps, MSSRD or a baseline. With no flags: the small ConCaps model, on the toy corpus."""
+"""Train ConCaps, MSSRD or a baseline.
+
+Read from the top: what each paper minimises, then the loop that they share, then the command.
+`Trainer.update` is one training step. pipeline/ turns a corpus into the tensors that it reads.
+"""
+
+from support.console import UserError, command, notice, progress, run_command
+from support.flags import given
+from support.flags import training_parser as make_parser
+
+if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
+    run_command(make_parser().parse_args)
 
 import argparse
+import json
+import math
 import shlex
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import asdict
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sources.toy import TOY, is_toy, open_corpus
-from support.console import Parser, UserError, at_least, command, notice, run_command
+import torch
+from torch import Tensor, nn
+
+from pipeline import concaps, mssrd
+from pipeline.examples import Split, select
+from sources.toy import is_toy, open_corpus
+from support import parallel
 from support.corpus import Corpus
-from support.presets import Config, add_flags, flag, given, preset, refuse_foreign
+from support.device import autocast, choose_device, half_precision
+from support.parallel import from_first
+from support.presets import Config, flag, preset, refuse_foreign
+from support.runs import Run
+from support.training import Phase, Task, Watch, stop_requests
+from support.workers import loaded, worker_count
 
 MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner")
 
 
-def make_parser() -> Parser:
-    parser = Parser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help=f"a corpus (default: {TOY})")
-    parser.add_argument("--out", type=Path, metavar="RUN", help="default: a new folder in runs/")
-    parser.add_argument("--resume", action="store_true", help="go on with --out, or the latest run")
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
-    parser.add_argument(
-        "--workers", type=at_least(0), metavar="N", help="processes that read batches ahead"
+def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
+    """ConCaps has one phase."""
+    config, data = inputs.config, concaps.Training(inputs, train, val, synthetic)
+
+    def terms(batch: Any, step: int) -> dict[str, Tensor]:
+        return data.model(*data.tensors(batch, step))  # eq. 13: ConCaps.forward in coherence.py
+
+    rate = partial(concaps.learning_rate, config)
+    clip = partial(nn.utils.clip_grad_norm_, max_norm=config.clip)
+    return data.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6))
+
+
+def mssrd_task(inputs: mssrd.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
+    """MSSRD trains its first stage alone, then all the stages, then all of them by SCST."""
+    config, data = inputs.config, mssrd.Training(inputs, train, val, synthetic)
+
+    def cross_entropy(batch: Any, step: int) -> dict[str, Tensor]:
+        alone = step < int(config.first_stage_share * config.steps)  # drafts are noise at first
+        stages, chance = 1 if alone else config.stages + 1, mssrd.sampling_chance(config, step)
+        return data.model.cross_entropy(*data.tensors(batch), stages, chance)  # eq. 1: mssrd.py
+
+    def scst(batch: Any, step: int) -> dict[str, Tensor]:
+        return data.model.self_critical(*data.tensors(batch), data.reward)  # eq. 2-3: mssrd.py
+
+    rate, scst_rate = partial(mssrd.learning_rate, config), lambda _: config.scst_rate
+    clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
+    return data.task(
+        Phase("cross-entropy", config.steps, rate, cross_entropy, clip),
+        Phase("scst", config.scst_steps, scst_rate, scst, clip, config.scst_epsilon),
     )
-    add_flags(parser)
-    return parser
+
+
+class Trainer:
+    """The seed and the step alone decide batches and dropout, so resuming changes nothing.
+
+    Under torchrun, `from_first` has one process do what touches the run folder.
+    """
+
+    def __init__(self, task: Task, run: Run, device: torch.device, workers: int = 0) -> None:
+        self.task, self.run, self.device, self.workers = task, run, device, workers
+        self.weights = [weight for weight in task.model.parameters() if weight.requires_grad]
+        self.scaler = torch.amp.GradScaler(enabled=half_precision(device) == torch.float16)
+        self.total = sum(phase.steps for phase in task.phases)
+        self.step, self.best, self.watch = 0, -math.inf, Watch()
+        self.optimizer = self.new_optimizer()
+        if last := from_first(self.last_checkpoint):
+            self.step, self.best = last["step"], last["best"]
+            task.model.load_state_dict(last["model"])
+            self.optimizer.load_state_dict(last["optimizer"])
+            if last["scaler"]:
+                self.scaler.load_state_dict(last["scaler"])
+        self.call = parallel.replica(task.model)
+
+    def train(self) -> None:
+        """The loop: step, validate, save."""
+        task, config = self.task, self.task.config
+        mine = parallel.turns(task.batches, self.step, self.total, config.accumulate)
+        with (
+            stop_requests() as stop,
+            nullcontext() if parallel.rank() else self.run.open_log(self.step) as log,
+            progress(initial=self.step, total=self.total) as bar,
+            closing(loaded(task.load, mine, self.workers, self.device)) as batches,
+        ):
+            while self.step < self.total:
+                phase, step = self.phase()
+                values = self.update(phase, step, *islice(batches, config.accumulate))
+                self.step += 1
+                bar.set_postfix(phase=phase.name, loss=values["loss"], refresh=False)
+                bar.update()
+
+                phase_over = step + 1 == phase.steps
+                due = phase_over or (step + 1) % config.validate_every == 0
+                if due:
+                    values |= from_first(self.validate)
+                if log:
+                    log.write(json.dumps({"step": self.step, "phase": phase.name} | values) + "\n")
+                if phase_over and self.step < self.total:  # the next starts from the best weights
+                    task.model.load_state_dict(
+                        from_first(lambda: self.run.load("best.pt"))["model"]
+                    )
+                    self.optimizer = self.new_optimizer()
+
+                stopping = parallel.anywhere(stop.is_set())
+                if due or stopping:
+                    from_first(self.save_last)
+                if stopping:
+                    notice(f"Saved step {self.step}. To go on: --resume --out {self.run.folder}")
+                    raise KeyboardInterrupt
+
+    def update(self, phase: Phase, step: int, batch: Any, *more: Any) -> dict[str, Any]:
+        """One training step. A loss or a gradient that is not finite never reaches the weights."""
+        rate = self.optimizer.param_groups[0]["lr"] = phase.rate(step)
+        values = self.gradients(phase, step, (batch, *more))
+        if math.isfinite(values["loss"] + values["gradient_norm"]):
+            if self.task.config.clip:
+                phase.clip(self.weights)
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return self.watch.checked(values, self.step + 1, self.scaler.get_scale()) | {"rate": rate}
+
+    def gradients(self, phase: Phase, step: int, batches: Sequence[Any]) -> dict[str, float]:
+        """Forward and backward: the weights get the mean gradient of all processes' batches."""
+        config, sums = self.task.config, dict[str, Any]()
+        self.task.model.train()
+        self.optimizer.zero_grad()
+        for i, batch in enumerate(batches):
+            number = (self.step * len(batches) + i) * parallel.size() + parallel.rank()
+            torch.manual_seed(config.seed * 1_000_003 + number + 1)
+            with parallel.averaging(self.call, now=i + 1 == len(batches)):
+                with autocast(self.device, config.cpu_amp):
+                    terms = self.call(partial(phase.terms, batch, step))  # the loss, from above
+                self.scaler.scale(terms["loss"] / len(batches)).backward()
+            sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None])
+        values = {name: total.item() / len(batches) for name, total in sums.items()}
+        return parallel.means(values | {"gradient_norm": norm.item()})
+
+    def validate(self) -> dict[str, float]:
+        """Keep the best weights. With no validation data, the latest count as the best."""
+        if self.task.validate is None:
+            self.save("best.pt")
+            return {}
+        self.task.model.eval()
+        with torch.no_grad():
+            result = self.task.validate()
+        notice(result.text(self.step, best=result.score > self.best))
+        if result.score > self.best:
+            self.best = result.score
+            self.save("best.pt")
+        return result.logged
+
+    def phase(self) -> tuple[Phase, int]:
+        """The phase of the next step, and that step's number in it."""
+        step = self.step
+        for phase in self.task.phases:
+            if step < phase.steps:
+                break
+            step -= phase.steps
+        return phase, step
+
+    def new_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.weights, eps=self.phase()[0].epsilon, fused=True)
+
+    def save(self, name: str, **more: Any) -> None:
+        weights = self.task.model.state_dict()
+        self.run.save(
+            name, self.task.config, self.task.setup, step=self.step, model=weights, **more
+        )
+
+    def save_last(self) -> None:
+        states = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        self.save("last.pt", best=self.best, processes=parallel.size(), **states)
+
+    def last_checkpoint(self) -> dict[str, Any] | None:
+        return self.run.resumed(parallel.size())
+
+
+def train(args: argparse.Namespace, config: Config, device: torch.device) -> Path:
+    """Open the corpus and the run folder, and train. Gives that folder."""
+    workers = worker_count(args.workers, device)
+    if args.resume:
+        run = from_first(lambda: Run.find(args.out, holding="config.json"))
+        config, stored = from_first(run.settings)
+        corpus = Corpus(args.data or Path(stored["data"]))
+        refuse_changes(config, stored, settings(args), corpus)
+    else:
+        from_first(lambda: Run.new(args.out, config))  # a bad --out fails before the slow part
+        corpus = open_corpus(args.data or from_first(lambda: open_corpus(None).folder))
+    parallel.same_everywhere(corpus.fingerprint, corpus.file)
+
+    kind: Any = (concaps, concaps_task) if config.model == "concaps" else (mssrd, mssrd_task)
+    inputs = kind[0].Inputs(config, device)
+    examples = select(corpus, "train", inputs.pictures)
+    val = select(corpus, "val", inputs.pictures, required=False)
+    parallel.same_everywhere(len(examples), f"the number of usable pictures in {corpus.folder}")
+    if not val.groups:
+        notice("Warning: there is no validation picture, so the last weights count as the best.")
+    task = kind[1](inputs, examples, val, synthetic=is_toy(corpus))
+
+    if not args.resume:
+        run = from_first(lambda: Run.new(args.out, config))  # another run may have begun by now
+        from_first(lambda: run.create(config, task.setup))
+    elif task.setup.tagger != stored["tagger"]:
+        raise UserError(f"the run's entities came from {stored['tagger']}; install that tagger")
+    trainer = Trainer(task, run, device, workers)
+    notice(
+        f"Run {run.folder}: {config.model}, preset {config.preset}, "
+        f"{sum(weight.numel() for weight in trainer.weights):,} trainable weights, "
+        f"{len(examples):,} images of {corpus.folder}, on {device}"
+        + (f" in {parallel.size()} processes." if parallel.size() > 1 else ".")
+    )
+    trainer.train()
+    return run.folder
 
 
 def settings(args: argparse.Namespace) -> dict[str, Any]:
@@ -50,70 +260,21 @@ def refuse_changes(
         )
 
 
-def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
+def start(args: argparse.Namespace) -> Path | None:
+    """Train as the flags say. The first process gets the run's folder."""
     wanted = settings(args)
     config = Config() if args.resume else preset(**wanted)
     if not args.resume:
         refuse_foreign(config.model, [name for name, value in wanted.items() if value])
-
-    # PyTorch takes seconds to import, which --help and a mistyped flag should not wait for.
-    from support import parallel
-    from support.device import choose_device
-
     device = choose_device(args.device)
     with parallel.joined(device):
-        train(args, config, device)
+        folder = train(args, config, device)
+        return None if parallel.rank() else folder
 
 
-def train(args: argparse.Namespace, config: Config, device: Any) -> None:
-    from extras import news, paragraphs
-    from extras.examples import select
-    from support.parallel import from_first, rank, size
-    from support.runs import Run
-    from support.training import Trainer
-    from support.workers import worker_count
-
-    workers = worker_count(args.workers, device)
-    if args.resume:
-        run = from_first(lambda: Run.find(args.out, holding="config.json"))
-        config, stored = from_first(run.settings)
-        corpus = Corpus(args.data or Path(stored["data"]))
-        refuse_changes(config, stored, settings(args), corpus)
-    else:
-        from_first(lambda: Run.new(args.out, config))
-        if args.data is None:
-            from_first(lambda: open_corpus(None).folder)  # one process writes the toy corpus
-        corpus = open_corpus(args.data)
-    if from_first(lambda: corpus.fingerprint) != corpus.fingerprint:
-        raise UserError(f"{corpus.file} differs from the first machine's; copy that one here")
-
-    paper: Any = news if config.model == "concaps" else paragraphs
-    inputs = paper.Inputs(config, device)
-    examples = select(corpus, "train", inputs.pictures)
-    val = select(corpus, "val", inputs.pictures, required=False)
-    if from_first(lambda: len(examples)) != len(examples):
-        raise UserError(f"{corpus.folder} has other usable pictures than on the first machine")
-    if not val.groups:
-        notice("Warning: there is no validation picture, so the last weights count as the best.")
-    task = paper.training_task(inputs, examples, val, synthetic=is_toy(corpus))
-
-    if not args.resume:
-        run = from_first(lambda: Run.new(args.out, config))  # another run may have begun by now
-        from_first(lambda: run.create(config, task.setup))
-    elif task.setup.tagger != stored["tagger"]:
-        raise UserError(f"the run's entities came from {stored['tagger']}; install that tagger")
-    trainer = Trainer(task, run, device, workers)
-    notice(
-        f"Run {run.folder}: {config.model}, preset {config.preset}, "
-        f"{sum(weight.numel() for weight in trainer.weights):,} trainable weights, "
-        f"{len(examples):,} images of {corpus.folder}, on {device}"
-        + (f" in {size()} processes." if size() > 1 else ".")
-    )
-    trainer.train()
-    if rank() == 0:
-        folder = shlex.quote(str(run.folder))
-        print(f"Trained {run.folder}. Next: {command('evaluate')} --run {folder}")
+def main(argv: list[str] | None = None) -> None:
+    if folder := start(make_parser().parse_args(argv)):
+        print(f"Trained {folder}. Next: {command('evaluate')} --run {shlex.quote(str(folder))}")
 
 
 if __name__ == "__main__":

@@ -1,1 +1,3 @@
-"""Built on the papers' code, beyond the papers."""
+"""Only here so that older imports work. support/moved.py says where everything went."""
+
+import support  # noqa: F401

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from lxml.html import HtmlElement
 
-from sources import collect, layout
-from sources.addresses import base_address, locate, page_address
-from sources.blocks import read_blocks
-from sources.collect import Tally
 from sources.files import read_text, split_named
-from sources.markup import HTML_SUFFIXES, BadPage, read_tree
+from sources.web import collect, layout
+from sources.web.addresses import base_address, locate, page_address
+from sources.web.blocks import read_blocks
+from sources.web.collect import Tally
+from sources.web.markup import HTML_SUFFIXES, BadPage, read_tree
 from support.console import UserError, notice
 from support.corpus import Article, CorpusWriter, split_by_hash
 from support.download import Policy

@@ -1,1 +1,3 @@
 """Chores that know no model."""
+
+from support import moved  # noqa: F401

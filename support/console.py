@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
@@ -19,6 +19,22 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}; --help lists the options")
+
+    def parse_keywords(self, keywords: dict[str, Any], files: list[str]) -> argparse.Namespace:
+        """A Python call's arguments, checked as the command's own are. None means not given."""
+        words, known = list[str](), self._option_string_actions
+        for name, value in keywords.items():
+            flag = "--" + name.replace("_", "-")
+            if flag not in known or name.startswith("help"):
+                raise UserError(f"there is no setting {name!r}; see the command's --help")
+            values = [str(v) for v in (value if isinstance(value, list | tuple) else [value])]
+            if value is None:
+                continue
+            if known[flag].nargs == 0 and isinstance(value, bool):
+                words += [flag] if value else known[flag].option_strings[1:]  # --no-...
+            else:
+                words += [flag, *values] if known[flag].nargs else [f"{flag}={','.join(values)}"]
+        return self.parse_args([*words, "--", *files] if files else words)
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -61,7 +77,7 @@ def progress(*args: object, **kwargs: object) -> tqdm:
     return tqdm(*args, **style | {"disable": not speaks()} | kwargs)
 
 
-def run_command(main: Callable[[], None]) -> None:
+def run_command(main: Callable[[], object]) -> None:
     """Run a command; a mistake or a refusal by the system ends it with one line and status 1."""
     try:
         main()

@@ -1,8 +1,4 @@
-"""The installed `concaps` command: `concaps train ...` is `python train.py ...`.
-
-The wheel holds the checkout's files inside one `concaps` folder. That folder goes on the path of
-this process only, so that names such as `data` and `evaluate` hide no one else's package.
-"""
+"""The installed `concaps` command: `concaps train ...` is `python train.py ...`."""
 
 import runpy
 import sys

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -59,6 +60,11 @@ def share(items: Sequence[Value]) -> list[Value]:
     return list(items[number::count])
 
 
+def turns(batches: Iterator[Value], start: int, end: int, each: int) -> Iterator[tuple[int, Value]]:
+    """This process's numbered batches, `each` for every step from `start` to `end`."""
+    return islice(enumerate(batches), start * each * size() + rank(), end * each * size(), size())
+
+
 def from_first(compute: Callable[[], Value]) -> Value:
     """Only the first process computes, and so touches the run folder. All get its answer."""
     if size() == 1:
@@ -73,6 +79,11 @@ def from_first(compute: Callable[[], Value]) -> Value:
     if outcome[1]:
         raise outcome[1]
     return outcome[0]
+
+
+def same_everywhere(value: object, what: object) -> None:
+    if from_first(lambda: value) != value:
+        raise UserError(f"{what} differs from the first machine's; copy that corpus here")
 
 
 def means(values: dict[str, float]) -> dict[str, float]:

@@ -1,17 +1,25 @@
-"""Every setting, with its meaning; the presets; and the flags that override them."""
+"""Every setting, with its meaning, and the presets."""
 
-import argparse
 import math
 from collections.abc import Iterable
-from dataclasses import Field, dataclass, field, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 from support.console import UserError
 
 
-def setting(default: Any, meaning: str, *, least: float = 0, choices: tuple[str, ...] = ()) -> Any:
-    return field(default=default, metadata={"help": meaning, "least": least, "choices": choices})
+def setting(
+    default: Any, meaning: str, *, least: float = 0, choices: tuple[str, ...] = (), group: str = ""
+) -> Any:
+    about = {"help": meaning, "least": least, "choices": choices, "group": group or "training"}
+    return field(default=default, metadata=about)
+
+
+encoder = partial(setting, group="frozen encoders")
+decoder = partial(setting, group="the decoders of both papers")
+concaps = partial(setting, group="ConCaps")
+mssrd = partial(setting, group="MSSRD")
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,6 @@ class Config:
     )
     preset: str = setting("small", "the starting settings", choices=("small", "warm", "paper"))
 
-    # Training
     steps: int = setting(1200, "training steps (for MSSRD, those with cross-entropy)", least=1)
     batch: int = setting(15, "images in a batch", least=1)
     rate: float = setting(2e-3, "peak learning rate")
@@ -33,79 +40,75 @@ class Config:
     validate_every: int = setting(300, "steps between validations and checkpoints", least=1)
     val_images: int = setting(150, "about how many images a validation decodes", least=1)
 
-    # Frozen encoders
-    text_model: str = setting(
+    text_model: str = encoder(
         "distilbert/distilroberta-base", "RoBERTa or BART: hub name or folder"
     )
-    text_tokens: int = setting(128, "byte pairs of the article that an image sees", least=8)
-    context: str = setting(
+    text_tokens: int = encoder(128, "byte pairs of the article that an image sees", least=8)
+    context: str = encoder(
         "centred", "the text around the picture, or nearest first", choices=("centred", "nearest")
     )
-    mix_layers: bool = setting(True, "learn a mix of all the text encoder's states, not the last")
-    cache_text: bool = setting(True, "keep the text encoder's states on disk")
-    image_model: str = setting(
+    mix_layers: bool = encoder(True, "learn a mix of all the text encoder's states, not the last")
+    cache_text: bool = encoder(True, "keep the text encoder's states on disk")
+    image_model: str = encoder(
         "timm/resnet18.a1_in1k", "a ResNet: timm hub name, torchvision name or weights file"
     )
-    image_size: int = setting(128, "pixels a side; the grid has a patch for every 32", least=32)
-    crop_size: int = setting(64, "pixels a side of a face or object for the ResNet", least=32)
-    face_model: str = setting("resnet", "resnet (the image model), vggface2, or a FaceNet file")
-    detector: str = setting("facebook/detr-resnet-50", "a DETR hub name or folder, or a YOLO .pt")
-    detector_size: int = setting(320, "the longer side that the detector sees", least=64)
-    confidence: float = setting(0.7, "least confidence of a detected object")
-    max_faces: int = setting(4, "faces kept, largest first; 0 skips their detection")
-    max_objects: int = setting(8, "objects kept, surest first; 0 skips their detection")
-    ner: str = setting("", "entity tagger: a spaCy pipeline or a hub model (default: by preset)")
+    image_size: int = encoder(128, "pixels a side; the grid has a patch for every 32", least=32)
+    crop_size: int = encoder(64, "pixels a side of a face or object for the ResNet", least=32)
+    face_model: str = encoder("resnet", "resnet (the image model), vggface2, or a FaceNet file")
+    detector: str = encoder("facebook/detr-resnet-50", "a DETR hub name or folder, or a YOLO .pt")
+    detector_size: int = encoder(320, "the longer side that the detector sees", least=64)
+    confidence: float = encoder(0.7, "least confidence of a detected object")
+    max_faces: int = encoder(4, "faces kept, largest first; 0 skips their detection")
+    max_objects: int = encoder(8, "objects kept, surest first; 0 skips their detection")
+    ner: str = encoder("", "entity tagger: a spaCy pipeline or a hub model (default: by preset)")
 
-    # Decoders
-    width: int = setting(128, "width of the Transformer, or of MSSRD's first stage", least=1)
-    max_tokens: int = setting(40, "longest caption or paragraph, in tokens", least=2)
-    repeat_penalty: float = setting(0.0, "taken off a word's score for each use of its trigram")
+    width: int = decoder(128, "width of the Transformer, or of MSSRD's first stage", least=1)
+    max_tokens: int = decoder(40, "longest caption or paragraph, in tokens", least=2)
+    repeat_penalty: float = decoder(0.0, "taken off a word's score for each use of its trigram")
 
-    # ConCaps
-    layers: int = setting(2, "decoder layers", least=1)
-    heads: int = setting(4, "attention and convolution heads", least=1)
-    feed_forward: int = setting(256, "hidden width of the feed-forward block", least=1)
-    mixer: str = setting("convolution", "how eq. 3 is done", choices=("convolution", "attention"))
-    activation: str = setting("relu", "of the feed-forward block", choices=("relu", "gelu"))
-    warm_start: bool = setting(False, "start from the decoder of the text model, a BART")
-    trim_vocabulary: bool = setting(True, "write only byte pairs that training captions use")
-    lambdas: tuple[float, ...] = setting(
+    layers: int = concaps(2, "decoder layers", least=1)
+    heads: int = concaps(4, "attention and convolution heads", least=1)
+    feed_forward: int = concaps(256, "hidden width of the feed-forward block", least=1)
+    mixer: str = concaps("convolution", "how eq. 3 is done", choices=("convolution", "attention"))
+    activation: str = concaps("relu", "of the feed-forward block", choices=("relu", "gelu"))
+    warm_start: bool = concaps(False, "start from the decoder of the text model, a BART")
+    trim_vocabulary: bool = concaps(True, "write only byte pairs that training captions use")
+    lambdas: tuple[float, ...] = concaps(
         (1.0, 0.01, 0.01, 0.1), "eq. 13: generation,vertical,HoriCoh1,HoriCoh2; 0 is off"
     )
-    window: int = setting(3, "W: neighbouring images that are taken together", least=1)
-    head_width: int = setting(128, "hidden width of the coherence heads", least=1)
-    beam: int = setting(3, "C: word-level beams, and candidates for each image", least=1)
-    caption_beam: int = setting(3, "caption-level beams", least=1)
-    vertical_weight: float = setting(1.0, "weight of the vertical score in Fig. 3")
-    horizontal_weight: float = setting(1.0, "weight of the horizontal score in Fig. 3")
+    window: int = concaps(3, "W: neighbouring images that are taken together", least=1)
+    head_width: int = concaps(128, "hidden width of the coherence heads", least=1)
+    beam: int = concaps(3, "C: word-level beams, and candidates for each image", least=1)
+    caption_beam: int = concaps(3, "caption-level beams", least=1)
+    vertical_weight: float = concaps(1.0, "weight of the vertical score in Fig. 3")
+    horizontal_weight: float = concaps(1.0, "weight of the horizontal score in Fig. 3")
 
-    # MSSRD
-    stages: int = setting(2, "re-decoding passes after the first decoder; 0 is the baseline")
-    fusion: str = setting("concat", "of E' and V'", choices=("concat", "product", "add"))
-    redecoder_width: int = setting(128, "M: width of the Bi-GRU and re-decoding LSTM", least=1)
-    gamma: float = setting(5.0, "γ of eq. 6 and 9")
-    gate: str = setting(
+    stages: int = mssrd(2, "re-decoding passes after the first decoder; 0 is the baseline")
+    fusion: str = mssrd("concat", "of E' and V'", choices=("concat", "product", "add"))
+    redecoder_width: int = mssrd(128, "M: width of the Bi-GRU and re-decoding LSTM", least=1)
+    gamma: float = mssrd(5.0, "γ of eq. 6 and 9")
+    gate: str = mssrd(
         "clamp", "R from a cosine: cut at 0, or (1 + cosine) / 2", choices=("clamp", "shift")
     )
-    min_count: int = setting(5, "training uses that put a word in the vocabulary", least=1)
-    region_grid: int = setting(4, "patches a side that join the detected regions", least=1)
-    first_stage_share: float = setting(0.1, "share of --steps that trains the first stage alone")
-    scheduled_sampling: float = setting(0.25, "highest chance of reading the model's own word")
-    scst_steps: int = setting(0, "self-critical steps after the cross-entropy ones")
-    scst_temperature: float = setting(1.0, "of the policy that SCST samples from", least=0.01)
-    scst_rate: float = setting(5e-5, "learning rate of those steps")
+    min_count: int = mssrd(5, "training uses that put a word in the vocabulary", least=1)
+    region_grid: int = mssrd(4, "patches a side that join the detected regions", least=1)
+    first_stage_share: float = mssrd(0.1, "share of --steps that trains the first stage alone")
+    scheduled_sampling: float = mssrd(0.25, "highest chance of reading the model's own word")
+    scst_steps: int = mssrd(0, "self-critical steps after the cross-entropy ones")
+    scst_temperature: float = mssrd(1.0, "of the policy that SCST samples from", least=0.01)
+    scst_rate: float = mssrd(5e-5, "learning rate of those steps")
 
     # A run that was stored without one of these gets its default, which must change nothing.
     accumulate: int = setting(1, "batches that each process adds up for one step", least=1)
-    fakes: str = setting(
+    fakes: str = concaps(
         "corpus", "where a fake's entities come from", choices=("corpus", "article")
     )
-    short_share: float = setting(0.0, "write nothing as short as this share of the training texts")
-    min_tokens: int = setting(0, "shortest text that is written; 0 leaves it to --short-share")
+    short_share: float = decoder(0.0, "write nothing as short as this share of the training texts")
+    min_tokens: int = decoder(0, "shortest text that is written; 0 leaves it to --short-share")
     cpu_amp: bool = setting(False, "train in bf16 on a CPU too, if it has the instructions")
-    unseen_penalty: float = setting(0.0, "taken off the score of a token that the text lacks")
-    name_penalty: float = setting(0.0, "taken off too, if that token begins a name or a number")
-    scst_epsilon: float = setting(
+    unseen_penalty: float = concaps(0.0, "taken off the score of a token that the text lacks")
+    name_penalty: float = concaps(0.0, "taken off too, if that token begins a name or a number")
+    scst_epsilon: float = mssrd(
         1e-8, "Adam's ε in SCST; a larger one spares rare words", least=1e-12
     )
 
@@ -120,12 +123,13 @@ class Config:
                 raise UserError(f"{flag(name)} is {getattr(self, name)}; give a number below 1")
         if self.seed >= 2**31:
             raise UserError(f"--seed is {self.seed}; give a number below {2**31}")
-        sound = len(self.lambdas) == 4 and all(0 <= x < math.inf for x in self.lambdas)
+        sound = len(self.lambdas) >= len(Config.lambdas) and all(
+            0 <= x < math.inf for x in self.lambdas
+        )
         if not sound or not any(self.lambdas):
             raise UserError(
                 f"--lambdas is {','.join(f'{x:g}' for x in self.lambdas)}; give four weights of 0 "
-                "or more, not all 0 (generation, vertical, HoriCoh1, HoriCoh2), as in "
-                "1,0.01,0.01,0.1"
+                "or more, not all 0, in the order of coherence.TERMS, as in 1,0.01,0.01,0.1"
             )
         if self.model == "concaps" and self.width % self.heads:
             raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
@@ -138,27 +142,12 @@ class Config:
 PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
 ONLY_FOR = {
     "concaps": (
-        "lambdas",
-        "mixer",
-        "window",
-        "beam",
-        "caption_beam",
-        "vertical_weight",
-        "horizontal_weight",
-        "fakes",
-        "unseen_penalty",
-        "name_penalty",
+        *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes"),
+        *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
-        "stages",
-        "fusion",
-        "gamma",
-        "gate",
-        "scheduled_sampling",
-        "scst_steps",
-        "scst_rate",
-        "scst_temperature",
-        "scst_epsilon",
+        *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
+        *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon"),
     ),
 }
 
@@ -313,41 +302,6 @@ PRESETS = {
 }
 
 
-def numbers(text: str) -> tuple[float, ...]:
-    """Parse "1,0.01,0.01,0.1"."""
-    try:
-        return tuple(float(part) for part in text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not numbers joined by commas") from None
-
-
-def add_flags(parser: argparse.ArgumentParser, names: tuple[str, ...] = ()) -> None:
-    """A flag for each of the named settings, or for all. One that is not given stays None."""
-    group = parser.add_argument_group(
-        "settings (the defaults depend on the preset: support/presets.py)"
-    )
-    for each in fields(Config):
-        if not names or each.name in names:
-            group.add_argument(flag(each.name), help=each.metadata["help"], **_parsing(each))
-
-
-def _parsing(each: Field[Any]) -> dict[str, Any]:
-    if each.type is bool:
-        return {"action": argparse.BooleanOptionalAction}
-    if each.metadata["choices"]:
-        return {"choices": each.metadata["choices"]}
-    metavars: dict[Any, str] = {int: "N", float: "X", str: "NAME"}
-    if each.type in metavars:
-        return {"type": each.type, "metavar": metavars[each.type]}
-    return {"type": numbers, "metavar": "X,X,X,X"}
-
-
-def given(args: argparse.Namespace) -> dict[str, Any]:
-    """The settings that the command line named."""
-    values = {each.name: getattr(args, each.name, None) for each in fields(Config)}
-    return {name: value for name, value in values.items() if value is not None}
-
-
 def refuse_foreign(model: str, names: Iterable[str]) -> None:
     """A setting of another model would do nothing, so it is more likely a mistake."""
     for name in names:
@@ -370,16 +324,3 @@ def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> C
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
         return replace(config, **SMALL_JUDGE | overrides)
     return config
-
-
-def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags of the commands that use a trained run."""
-    parser.add_argument("--run", type=Path, metavar="RUN", help="default: the latest in runs/")
-    parser.add_argument(
-        "--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)"
-    )
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
-    parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-    weights = ("vertical_weight", "horizontal_weight")
-    penalties = ("repeat_penalty", "unseen_penalty", "name_penalty")
-    add_flags(parser, ("beam", "caption_beam", *weights, *penalties, "min_tokens"))

@@ -89,6 +89,18 @@ class Run:
         except (ValueError, TypeError, KeyError) as error:
             raise UserError(f"{file} is damaged; restore it, or start a new run") from error
 
+    def resumed(self, processes: int) -> dict[str, Any] | None:
+        """The checkpoint that training goes on from, if it has come so far."""
+        if not (self.folder / "last.pt").is_file():
+            return None
+        last = self.load("last.pt")
+        if last.get("processes", 1) != processes:
+            raise UserError(
+                f"the run has {last.get('processes', 1)} process(es), not {processes}, and that "
+                "decides each step's batches; resume it with as many, or start a new run"
+            )
+        return last
+
     def open_log(self, steps: int) -> IO[str]:
         """The log, to append to, cut back to the `steps` that the last checkpoint holds."""
         with (self.folder / "log.jsonl").open("a+b") as file:

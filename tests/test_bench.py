@@ -5,11 +5,11 @@ import json
 import pytest
 import torch
 
-from extras import bench, races
+from experiments import bench, timed_pairs
 from support.console import UserError
 
 SETTINGS = {"width": 64, "heads": 2, "layers": 2, "feed_forward": 64, "head_width": 8}
-SMALL = races.Size(6, 64, 4, 2, 3, 6, 300, 9, 30, 64, SETTINGS | {"image_size": 32})
+SMALL = timed_pairs.Size(6, 64, 4, 2, 3, 6, 300, 9, 30, 64, SETTINGS | {"image_size": 32})
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
@@ -25,13 +25,13 @@ def test_every_pair_gives_the_same_answer_and_the_paper_loop_runs(capsys, device
 
 
 def test_a_side_that_differs_fails_the_bench(monkeypatch):
-    copy = races.copy_decoder
+    copy = timed_pairs.copy_decoder
 
     def badly(decoder, bart):
         copy(decoder, bart)
         decoder.positions.weight.data.neg_()
 
-    monkeypatch.setattr(races, "copy_decoder", badly)
+    monkeypatch.setattr(timed_pairs, "copy_decoder", badly)
     with pytest.raises(UserError, match="beam_vs_transformers disagree"):
         bench.main(["--only", "beam_vs_transformers", "--repeats", "1", "--device", "cpu"], SMALL)
 

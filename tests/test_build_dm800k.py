@@ -9,7 +9,7 @@ import pytest
 from serving import jpeg, serve
 
 import build_dm800k
-from sources import table1
+from sources import corpus_statistics
 from support import download, entities
 from support.console import UserError
 from support.corpus import Corpus
@@ -64,7 +64,7 @@ def test_statistics(downloads, monkeypatch, capsys, parts, verbs):
     tags = Tags([Span(0, 3, "PERSON")], [Span(0, 0, part) for part in parts])
     tagger = Tagger("ours", 1, lambda texts: [tags] * len(texts))
     monkeypatch.setattr(entities, "load_tagger", lambda name: tagger)
-    monkeypatch.setattr(table1, "MAX_TAGGED", 4)
+    monkeypatch.setattr(corpus_statistics, "MAX_TAGGED", 4)
     records(downloads, "--ner", "ours")
     printed = capsys.readouterr().out
     rows = [re.split(r"\s{2,}", line.strip()) for line in printed.splitlines()]

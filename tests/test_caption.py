@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import caption
-from extras import news
-from extras.examples import examples_of
-from extras.trained import load_captioner, write
+import pipeline.concaps
+from pipeline.examples import examples_of
+from pipeline.trained import load_captioner, write
 from support.console import UserError
 from support.corpus import Corpus, article_record
 from support.device import choose_device
@@ -67,7 +67,7 @@ PAGES = {
 
 @pytest.mark.parametrize("name", PAGES)
 def test_a_caption_in_a_page_never_reaches_the_model(folder, captioned, monkeypatch, name):
-    texts, text = [], news.Inputs.text
+    texts, text = [], pipeline.concaps.Inputs.text
 
     def watched(self, example):
         texts.append(self.tokenizer.decode(text(self, example)))
@@ -75,7 +75,7 @@ def test_a_caption_in_a_page_never_reaches_the_model(folder, captioned, monkeypa
 
     (folder / name).write_bytes(PAGES[name].encode())
     captioned(folder / name)
-    monkeypatch.setattr(news.Inputs, "text", watched)
+    monkeypatch.setattr(pipeline.concaps.Inputs, "text", watched)
     [result], _ = captioned(folder / name)
     assert result["image"].endswith("la fête.jpg") and result["caption"]
     assert set(texts) == {"<s>Fair\nAnna Adler came to Oslo for the fair.</s>"}

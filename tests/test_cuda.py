@@ -10,7 +10,7 @@ from test_train import log
 from tiny import Tiny
 
 import evaluate
-from extras import news
+import pipeline.concaps
 from sources import toy
 from support.entities import Span, Tagger, Tags
 
@@ -27,7 +27,7 @@ def gpu(tmp_path_factory):
     stand_ins = Tiny(tmp_path_factory.mktemp("gpu"))
     stand_ins.tagger = ""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(news, "load_tagger", lambda *_: Tagger("names", 1, tag))
+        patch.setattr(pipeline.concaps, "load_tagger", lambda *_: Tagger("names", 1, tag))
         yield stand_ins
 
 
@@ -43,8 +43,8 @@ def test_each_model_trains_under_amp_as_on_a_cpu(gpu, tmp_path, monkeypatch, mod
     settings = {"model": model, "steps": 16, "rate": 0.01, "dropout": 0}
     settings |= {"scheduled_sampling": 0, "scst_steps": 2 * (model == "mssrd")}
     exact = log(gpu.train(tmp_path / "exact", **settings))
-    for module in ("device", "training"):
-        monkeypatch.setattr(f"support.{module}.half_precision", lambda _: precision)
+    for module in ("support.device", "train"):
+        monkeypatch.setattr(f"{module}.half_precision", lambda _: precision)
     rough = log(gpu.train(tmp_path / "rough", device="cuda", workers=2, **settings))
     assert all(line["loss"] is not None for line in rough) and rough[-1]["gradient_norm"]
     first, wanted = exact[0]["loss"], exact[15]["loss"]

@@ -4,8 +4,8 @@ import lxml.html
 import pytest
 
 from sources import dailymail
-from sources.markup import decode
-from sources.page import read_page
+from sources.web.markup import decode
+from sources.web.page import read_page
 from support.console import UserError
 from support.corpus import Corpus, split_by_hash, write_corpus
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from building import save_image
 
-from extras.experiments import flags
 from sources import openstax
+from support.flags import flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]

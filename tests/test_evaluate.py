@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import evaluate
-from extras import evaluation
-from extras.examples import examples_of, shuffled
 from metrics import quick_cider
+from pipeline import evaluation
+from pipeline.examples import examples_of, shuffled
 from support import java
 from support.console import UserError
 from support.corpus import Corpus

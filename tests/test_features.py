@@ -13,8 +13,8 @@ from PIL import Image
 from torch.testing import assert_close
 
 from encoders import PictureEncoder, TextEncoder
-from extras import features
-from extras.features import PictureFeatures, Source, TextFeatures
+from pipeline import features
+from pipeline.features import PictureFeatures, Source, TextFeatures
 from support import pretrained
 from support.cache import Cache
 from support.console import UserError

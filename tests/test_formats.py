@@ -15,8 +15,8 @@ import train
 from beam import word_level
 from coherence import ConCaps
 from encoders import Context, Encoded
-from extras.examples import with_shortest
 from mssrd import MSSRD
+from pipeline.examples import with_shortest
 from support.runs import Run
 from support.vocabulary import Tokens, Words
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from extras.examples import examples_of
-from extras.trained import load_captioner
+from pipeline.examples import examples_of
+from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU

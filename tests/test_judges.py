@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evaluate
-from extras.examples import select
-from extras.judges import Judge
 from metrics import agreement
+from pipeline.examples import select
+from pipeline.judges import Judge
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sources.figures import Caption, split_credit
-from sources.page import read_page
+from sources.web.figures import Caption, split_credit
+from sources.web.page import read_page
 
 FIRST = "The ferry left the harbour at dawn, with forty passengers and a piano on board."
 LAST = "It reached the island by noon, and the piano was carried up to the old school."

@@ -11,8 +11,8 @@ from serving import jpeg, serve
 from test_page import FIGURE, FIRST, ONE, A, outline, read
 
 import prepare
-from sources import markup
-from sources.page import fetch_pictures, read_page
+from sources.web import markup
+from sources.web.page import fetch_pictures, read_page
 from support.console import UserError
 from support.corpus import Corpus
 

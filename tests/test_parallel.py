@@ -14,16 +14,15 @@ from test_train import edited, log, weights
 from torch.testing import assert_close
 
 import train
-from support import training
 from support.console import UserError
 from support.workers import loaded
 
 ROOT = Path(__file__).parents[1]
 WATCHED = """
 import json, os, sys, torch, train
-from extras.examples import Split
-from extras.features import PictureFeatures
-from support.training import Trainer
+from pipeline.examples import Split
+from pipeline.features import PictureFeatures
+from train import Trainer
 
 seen = {"windows": [], "cached": 0}
 load, grids, loop = Split.load, PictureFeatures._grids, Trainer.train
@@ -116,14 +115,14 @@ def test_two_processes_equal_one_that_accumulates_two_batches(two_ranks, tiny, t
 
 
 def test_accumulation_gives_the_mean_of_the_batches_gradients(tiny, tmp_path, monkeypatch):
-    gradients, kept = training.Trainer.gradients, []
+    gradients, kept = train.Trainer.gradients, []
 
     def watched(self, *args):
         values = gradients(self, *args)
         kept.append(torch.cat([weight.grad.flatten() for weight in self.weights]))
         return values
 
-    monkeypatch.setattr(training.Trainer, "gradients", watched)
+    monkeypatch.setattr(train.Trainer, "gradients", watched)
     tiny.train(tmp_path / "apart", steps=2, rate=0)
     tiny.train(tmp_path / "together", steps=1, rate=0, accumulate=2)
     assert_close(kept[2], (kept[0] + kept[1]) / 2)
@@ -139,13 +138,13 @@ def test_workers_change_nothing(tiny, tmp_path, model):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_picture_lost_in_training_is_one_line(tiny, tmp_path, monkeypatch, workers):
-    data, loop = edited(tiny, tmp_path / "data", lambda *_: None), training.Trainer.train
+    data, loop = edited(tiny, tmp_path / "data", lambda *_: None), train.Trainer.train
 
     def robbed(self):
         (data / "images").rename(data / "gone")
         loop(self)
 
-    monkeypatch.setattr(training.Trainer, "train", robbed)
+    monkeypatch.setattr(train.Trainer, "train", robbed)
     with pytest.raises(UserError, match=r"\A[^\n]*\.jpg[^\n]*missing file[^\n]*\Z"):
         tiny.train(tmp_path / "run", data=data, workers=workers)
 

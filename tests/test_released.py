@@ -1,4 +1,4 @@
-"""A program that was written against a release keeps working. released.txt lists what it can use."""
+"""A program written against a release keeps working. released.txt lists what it can use."""
 
 import subprocess
 import sys

@@ -20,9 +20,11 @@ from lxml import html
 from PIL import Image
 
 import caption
-from extras import curves, paragraphs, report, traces
-from extras.examples import examples_of
-from extras.trained import load_captioner
+import pipeline.mssrd
+import report.page
+from pipeline.examples import examples_of
+from pipeline.trained import load_captioner
+from report import curves, traces
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture, article_record
 from support.entities import load_tagger
@@ -64,7 +66,7 @@ def page(tmp_path):
 
     def write(captioner, articles, records=None, **more):
         records = records or caption.records_of(captioner, articles, None)
-        report.write_report(
+        report.page.write_report(
             tmp_path / "r.html", captioner, articles, records, Run(tmp_path), **more
         )
         return html.parse(tmp_path / "r.html").getroot()
@@ -194,7 +196,7 @@ def test_changed_articles_come_first_and_only_those_shown_are_decoded(concaps, a
     records[11]["beam"] = "Another caption."
     with mock.patch.object(concaps, "search", wraps=concaps.search) as search:
         root = page(concaps, articles, records)
-    assert search.call_count == len(root.findall(".//article")) == report.ARTICLES
+    assert search.call_count == len(root.findall(".//article")) == report.page.ARTICLES
     assert "Another caption." in said(root.find(".//article"))
     assert "Showing 8 of 14" in said(root) and "text of 1 of 14" in said(root)
 
@@ -206,7 +208,7 @@ def test_a_huge_article_is_cut_around_its_change(tiny, concaps, window, page):
     root = page(concaps, [article_of(tiny.corpus, *blocks)], records)
     story = said(root.find_class("story")[0])
     assert len(root.findall(".//image")) == 6 and "Showing 6 of its 60" in said(root)
-    assert "[Picture 41]" in story and len(story.split()) < report.ARTICLE_WORDS + 30
+    assert "[Picture 41]" in story and len(story.split()) < report.page.ARTICLE_WORDS + 30
 
 
 def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
@@ -227,7 +229,7 @@ def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
 
 
 def test_edits_between_stages():
-    edits = report.edits(["a", "red", "ball"], ["a", "blue", "ball", "flies"])
+    edits = report.page.edits(["a", "red", "ball"], ["a", "blue", "ball", "flies"])
     assert [(kind, *words) for kind, words in edits] == [
         ("same", "a"),
         ("del", "red"),
@@ -241,7 +243,7 @@ def test_edits_between_stages():
 def test_regions_with_no_image_file(mssrd, page, tmp_path, boxes):
     arrays = {"regions": np.random.default_rng(0).random((5, mssrd.setup.widths["regions"]))}
     np.savez(tmp_path / "a.npz", **arrays | ({"boxes": [[1, 2, 30, 40]] * 5} if boxes else {}))
-    captioner = paragraphs.Captioner(mssrd.inputs, replace(mssrd.setup, brought=["regions"]))
+    captioner = pipeline.mssrd.Captioner(mssrd.inputs, replace(mssrd.setup, brought=["regions"]))
     root = page(captioner, [article_of(tmp_path, Picture(features="a.npz"))])
     step = root.find_class("step")[0]
     assert len(step.find_class("region")) == 5 and len(step.find_class("box")) == boxes
@@ -249,8 +251,8 @@ def test_regions_with_no_image_file(mssrd, page, tmp_path, boxes):
 
 
 def test_a_run_with_no_re_decoding_has_no_gates(mssrd, window, page):
-    inputs = paragraphs.Inputs(replace(mssrd.config, stages=0), CPU)
-    root = page(paragraphs.Captioner(inputs, mssrd.setup), [window])
+    inputs = pipeline.mssrd.Inputs(replace(mssrd.config, stages=0), CPU)
+    root = page(pipeline.mssrd.Captioner(inputs, mssrd.setup), [window])
     assert "stage 0" in said(root) and "no gates" in said(root) and not root.find_class("gate")
 
 
@@ -307,7 +309,7 @@ def test_text_stays_text_and_nothing_is_fetched(request, tiny, window, page, tmp
 def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, capsys):
     Image.new("RGB", (900, 300), "red").save(tmp_path / "red.png")
     file, out, run = tmp_path / "a.json", tmp_path / "r.html", tiny.concaps_run
-    out.write_bytes(report.SIGNATURE)
+    out.write_bytes(report.page.SIGNATURE)
     capsys.readouterr()
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

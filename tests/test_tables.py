@@ -7,10 +7,10 @@ import pytest
 
 import evaluate
 import train
-from extras import outcomes, tables
-from extras.bootstrap import paired_interval
-from extras.experiments import flags
+from experiments import outcomes, tables
+from experiments.bootstrap import paired_interval
 from support.console import UserError
+from support.flags import flags
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def row(page, label):
 
 
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("extras.experiments.SEEDS", (0, 1))
+    monkeypatch.setattr("experiments.rows.SEEDS", (0, 1))
     assert len(make_tables(scst_steps=0)) == 11 + 7
     pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]

@@ -10,11 +10,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import pipeline.concaps
+import pipeline.mssrd
 import train
-from extras import news, paragraphs
-from extras.examples import select
-from extras.trained import load_captioner
-from support import runs, training
+from pipeline.examples import select
+from pipeline.trained import load_captioner
+from support import runs
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import choose_device
@@ -65,7 +66,7 @@ def test_mssrd_goes_from_one_stage_to_all_to_scst(tiny):
 
 def test_the_cross_entropy_checkpoint_stays_best_until_scst_beats_it(tiny, tmp_path, monkeypatch):
     for name, scores, best in (("worse", [5, 3, 4], 2), ("better", [5, 3, 6], 6)):
-        monkeypatch.setattr(paragraphs, "quick_cider", lambda *_, left=scores: left.pop(0))
+        monkeypatch.setattr(pipeline.mssrd, "quick_cider", lambda *_, left=scores: left.pop(0))
         settings = {"stages": 0, "scst_steps": 2, "validate_every": 2, "scst_rate": 0}
         run = tiny.train(tmp_path / name, model="mssrd", **settings)
         assert Run(run).load("best.pt")["step"] == best
@@ -81,12 +82,16 @@ def test_scst_has_an_adam_of_its_own(tiny, tmp_path):
 
 def test_the_schedules_are_the_papers():
     config = preset(preset="paper")
-    rates = [news.learning_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)]
+    rates = [
+        pipeline.concaps.learning_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)
+    ]
     assert rates == pytest.approx([5e-5, 1e-4, 5e-5, 0], abs=1e-9)
     config = preset("mssrd", "paper", steps=30)  # a step for each of the baseline's epochs
     for epoch in range(30):
-        assert paragraphs.learning_rate(config, epoch) == pytest.approx(5e-4 * 0.8 ** (epoch // 3))
-        assert paragraphs.sampling_chance(config, epoch) == pytest.approx(0.05 * (epoch // 5))
+        assert pipeline.mssrd.learning_rate(config, epoch) == pytest.approx(
+            5e-4 * 0.8 ** (epoch // 3)
+        )
+        assert pipeline.mssrd.sampling_chance(config, epoch) == pytest.approx(0.05 * (epoch // 5))
 
 
 def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_path):
@@ -98,11 +103,14 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
 
     corpus = Corpus(edited(tiny, tmp_path / "data", mark))
     tasks = {}
-    for paper, model in ((paragraphs, "mssrd"), (news, "concaps")):
+    for paper, model in ((pipeline.mssrd, "mssrd"), (pipeline.concaps, "concaps")):
         inputs = paper.Inputs(tiny.config(model=model), torch.device("cpu"))
         splits = [select(corpus, split, inputs.pictures) for split in ("train", "val")]
-        tasks[model] = paper.training_task(inputs, *splits, synthetic=True)
-    assert news.Targets(inputs, splits[0]).pool == {"PERSON": ["Ben Brooks"], "GPE": ["Tokyo"]}
+        tasks[model] = paper.Training(inputs, *splits, synthetic=True)
+    assert pipeline.concaps.Targets(inputs, splits[0]).pool == {
+        "PERSON": ["Ben Brooks"],
+        "GPE": ["Tokyo"],
+    }
     assert tasks["mssrd"].setup.vocabulary == ["known"]
     assert inputs.tokenizer.convert_tokens_to_ids("~") not in tasks["concaps"].setup.vocabulary
 
@@ -118,7 +126,7 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
 )
 def test_a_resumed_run_equals_an_unbroken_one(tiny, tmp_path, monkeypatch, model, stop_at, how):
     settings = {"model": model, "validate_every": 2, "scst_steps": 3 * (model == "mssrd")}
-    whole, update = tiny.train(tmp_path / "whole", **settings), training.Trainer.update
+    whole, update = tiny.train(tmp_path / "whole", **settings), train.Trainer.update
 
     def interrupted(self, *args):
         if how == "crash" and self.step == stop_at:
@@ -129,7 +137,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny, tmp_path, monkeypatch, model
         return update(self, *args)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training.Trainer, "update", interrupted)
+        patch.setattr(train.Trainer, "update", interrupted)
         tiny.train(tmp_path / "broken", **settings)
     assert len(log(tmp_path / "broken")) == stop_at
     moved = (tmp_path / "broken").rename(tmp_path / "moved")
@@ -158,13 +166,13 @@ def test_a_new_run_never_takes_an_old_ones_place(tiny, tmp_path, monkeypatch):
 
 
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(tiny, tmp_path, monkeypatch):
-    forward, calls = news.ConCaps.forward, []
+    forward, calls = pipeline.concaps.ConCaps.forward, []
 
     def spoiled(self, *args):
         calls.append(1)
         return {"loss": forward(self, *args)["loss"] * (math.nan if len(calls) > 2 else 1)}
 
-    monkeypatch.setattr(news.ConCaps, "forward", spoiled)
+    monkeypatch.setattr(pipeline.concaps.ConCaps, "forward", spoiled)
     with pytest.raises(UserError, match="not finite for 10 steps.*--rate"):
         tiny.train(tmp_path / "run", steps=20, validate_every=6)
     assert all(weight.isfinite().all() for weight in weights(tmp_path / "run").values())
@@ -262,9 +270,9 @@ def test_with_no_room_for_image_grids_they_are_computed_live(
 
 
 def test_article_fakes_name_only_what_the_article_names(tiny):
-    inputs = news.Inputs(tiny.config(fakes="article"), torch.device("cpu"))
+    inputs = pipeline.concaps.Inputs(tiny.config(fakes="article"), torch.device("cpu"))
     split = select(Corpus(tiny.corpus), "train", inputs.pictures)
-    targets, examples = news.Targets(inputs, split), list(split)
+    targets, examples = pipeline.concaps.Targets(inputs, split), list(split)
     for example, (true, fake) in zip(examples, targets.fakes(examples, Random(0)), strict=True):
         [tags] = targets.tagger.tag([fake])
         names = [fake[start:end] for start, end, _ in tags.entities]

@@ -6,7 +6,7 @@ from transformers import BartForConditionalGeneration
 from beam import word_level
 from coherence import ConCaps
 from encoders import TextEncoder
-from extras.warm_start import warm_start
+from pipeline.warm_start import warm_start
 from support.console import UserError
 from support.presets import preset
 from support.pretrained import load_tokenizer

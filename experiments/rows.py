@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from support.presets import flag
+from support.flags import flags
 
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
@@ -177,14 +177,3 @@ def mssrd_tables(full: bool) -> list[Table]:
             over(first, within),
         ),
     ]
-
-
-def flags(settings: dict[str, Any]) -> list[str]:
-    """Settings as train.py's arguments."""
-
-    def words(name: str, value: Any) -> list[str]:
-        if isinstance(value, bool):
-            return [flag(name if value else f"no_{name}")]
-        return [flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
-
-    return [word for name, value in settings.items() for word in words(name, value)]

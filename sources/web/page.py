@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sources import collect, dailymail
-from sources.addresses import base_address, locate, unpack
-from sources.blocks import read_blocks
-from sources.collect import Tally, is_embedded, with_pictures
-from sources.layout import find_article
-from sources.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, read_tree
+from sources import dailymail
+from sources.web import collect
+from sources.web.addresses import base_address, locate, unpack
+from sources.web.blocks import read_blocks
+from sources.web.collect import Tally, is_embedded, with_pictures
+from sources.web.layout import find_article
+from sources.web.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, read_tree
 from support.console import UserError
 from support.corpus import Article, CorpusWriter, Picture, split_by_hash
 from support.download import download, file_name

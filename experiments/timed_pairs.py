@@ -15,8 +15,8 @@ from beam import choose, word_level
 from coherence import ConCaps
 from decoder import Decoder
 from encoders import Context, Encoded
-from extras.warm_start import copy_decoder
 from mssrd import MSSRD, masked_softmax, masked_sum
+from pipeline.warm_start import copy_decoder
 from support.device import autocast, moved
 from support.presets import preset
 from support.vocabulary import Tokens, Words

@@ -14,17 +14,17 @@ from typing import Any
 import torch
 
 import metrics
-from extras import evaluation
-from extras.evaluation import Record, by_article, entities
-from extras.examples import Split, select
-from extras.experiments import JUDGES, RUNS, System, flags
-from extras.features import PictureFeatures
-from extras.judges import Judge, load_judges
-from extras.news import tagger_for
-from extras.trained import load_captioner
+from experiments.rows import JUDGES, RUNS, System
+from pipeline import evaluation, trained
+from pipeline.concaps import tagger_for
+from pipeline.evaluation import Record, by_article, entities
+from pipeline.examples import Split, select
+from pipeline.features import PictureFeatures
+from pipeline.judges import Judge, load_judges
 from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
+from support.flags import flags
 from support.presets import PROTOCOL_OF, SMALL_HEADS, Config, flag, preset, taken_by
 from support.runs import Run
 
@@ -117,10 +117,10 @@ class Experiment:
         return [record | {"generated": record[field]} for record in records]
 
     def decode(self, system: System) -> list[Record]:
-        write: evaluation.System
+        write: trained.System
         if system.source in RUNS:
-            captioner = load_captioner(Run(self.folder / system.run), self.device)
-            write = evaluation.trained(captioner, system.decode or None)
+            captioner = trained.load_captioner(Run(self.folder / system.run), self.device)
+            write = trained.trained(captioner, system.decode or None)
         elif system.source == "references":
             write = lambda articles: [[e.picture.caption for a in articles for e in a]]  # noqa: E731
         else:

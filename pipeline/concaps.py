@@ -1,4 +1,4 @@
-"""ConCaps put to work: from articles to its tensors, to captions, and to a training task."""
+"""ConCaps put to work: from articles to its tensors, to captions, and to what train.py needs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,17 +8,17 @@ from random import Random
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import data
 from beam import Candidates, choose, word_level
-from coherence import ConCaps
+from coherence import ConCaps, reads_fakes
 from decoder import Memory
 from encoders import Context, Encoded
-from extras.examples import Example, Split, fill_together, setup_for, still_usable, with_shortest
-from extras.features import PictureFeatures, TextFeatures, check_widths
-from extras.warm_start import warm_start
 from metrics import quick_cider
+from pipeline.examples import Example, Split, fill_together, setup_for, still_usable, with_shortest
+from pipeline.features import PictureFeatures, TextFeatures, check_widths
+from pipeline.warm_start import warm_start
 from support.cache import Cache
 from support.console import notice, progress
 from support.device import CPU, autocast, moved
@@ -164,8 +164,7 @@ class Targets:
 
     def __init__(self, inputs: Inputs, train: Split, tagger: Tagger | None = None) -> None:
         self.inputs, self.config = inputs, inputs.config
-        _, vertical, horicoh1, _ = self.config.lambdas
-        self.tagger = tagger or (tagger_for(self.config) if vertical or horicoh1 else None)
+        self.tagger = tagger or (tagger_for(self.config) if reads_fakes(self.config) else None)
         self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
         if not self.tagger:
             return
@@ -177,7 +176,9 @@ class Targets:
             texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
         self.pool = data.entity_pool(self.with_entities(texts))
         if not any(len(names) > 1 for names in self.pool.values()):
-            notice("Warning: the captions have too few entities for fakes; two terms will stay 0.")
+            notice(
+                "Warning: the captions have too few entities for fakes; their losses will stay 0."
+            )
 
     def caption(self, example: Example) -> str:
         return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
@@ -221,64 +222,70 @@ def learning_rate(config: Config, step: int) -> float:
     return config.rate * min((step + 1) / rise, (config.steps - step) / max(1, config.steps - rise))
 
 
-def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> Task:
-    config, targets = inputs.config, Targets(inputs, train)
-    val_articles = val.articles(config.val_images) if val.groups else []
-    first = next(iter(train))
-    _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
-    sample = inputs.encode([first])
+class Training:
+    """A new model, with its batches and its validation."""
 
-    kept = []
-    if config.trim_vocabulary:
-        names = [space + name for name in chain(*targets.pool.values()) for space in ("", " ")]
-        kept = used_pieces(inputs.tokenizer, chain(map(targets.caption, train), names))
-    setup = setup_for(
-        config,
-        train,
-        synthetic,
-        lambda example: len(inputs.pieces(targets.caption(example))),
-        vocabulary=kept,
-        widths=widths(sample),
-        brought=[part for part in PARTS if part in first.source.brought],
-        text_states=len(sample.text_states),
-        tagger=targets.tagger.name if targets.tagger else "",
-    )
-    torch.manual_seed(config.seed)
-    captioner = Captioner(inputs, setup)
-    if config.warm_start:
-        warm_start(captioner.model.decoder, config)
-    fill_together(inputs, train, val_articles)
+    def __init__(self, inputs: Inputs, train: Split, val: Split, synthetic: bool) -> None:
+        self.inputs, self.config, self.train, self.val = inputs, inputs.config, train, val
+        self.targets = targets = Targets(inputs, train)
+        self.val_articles = val.articles(self.config.val_images)
+        first = next(iter(train))
+        _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
+        sample = inputs.encode([first])
 
-    def load(split: Split, groups: list[data.Group], number: int) -> Loaded:
-        examples = [example for group in groups for example in split.load(group)]
-        rng = Random(f"fakes {config.seed} {number}")
-        batch = targets.batch(groups, examples, captioner.vocabulary, rng, CPU)
-        with still_usable(examples, inputs.pictures):
-            return Loaded(batch, inputs.read(examples))
+        kept = []
+        if self.config.trim_vocabulary:
+            names = [space + name for name in chain(*targets.pool.values()) for space in ("", " ")]
+            kept = used_pieces(inputs.tokenizer, chain(map(targets.caption, train), names))
+        self.setup = setup_for(
+            self.config,
+            train,
+            synthetic,
+            lambda example: len(inputs.pieces(targets.caption(example))),
+            vocabulary=kept,
+            widths=widths(sample),
+            brought=[part for part in PARTS if part in first.source.brought],
+            text_states=len(sample.text_states),
+            tagger=targets.tagger.name if targets.tagger else "",
+        )
+        torch.manual_seed(self.config.seed)
+        self.captioner = Captioner(inputs, self.setup)
+        self.model = self.captioner.model
+        if self.config.warm_start:
+            warm_start(self.model.decoder, self.config)
+        fill_together(inputs, train, self.val_articles)
 
-    def terms(split: Split, batch: list[data.Group] | Loaded, step: int) -> dict[str, Tensor]:
-        loaded = batch if isinstance(batch, Loaded) else load(split, batch, step)
-        encoded = inputs.finish(loaded.read)
-        check_widths(widths(encoded), setup.widths)
-        return captioner.model(moved(loaded.batch, inputs.device), encoded)
+    def task(self, *phases: Phase) -> Task:
+        validate = self.by_captions if self.config.lambdas[0] else self.by_loss
+        chosen, batches = validate if self.val_articles else None, self.batches(self.train)
+        return Task(self.config, self.setup, self.model, batches, [*phases], chosen, self.load)
 
-    def by_captions() -> Validation:
-        generated = captioner.caption(val_articles)
-        references = [example.picture.caption for example in chain(*val_articles)]
+    def batches(self, split: Split) -> Iterator[list[data.Group]]:
+        config = self.config
+        return data.window_batches(split.groups, config.window, config.batch, config.seed)
+
+    def load(self, groups: list[data.Group], number: int) -> Loaded:
+        examples = [example for group in groups for example in self.train.load(group)]
+        rng = Random(f"fakes {self.config.seed} {number}")
+        batch = self.targets.batch(groups, examples, self.captioner.vocabulary, rng, CPU)
+        with still_usable(examples, self.inputs.pictures):
+            return Loaded(batch, self.inputs.read(examples))
+
+    def tensors(self, batch: list[data.Group] | Loaded, number: int) -> tuple[data.Batch, Encoded]:
+        loaded = batch if isinstance(batch, Loaded) else self.load(batch, number)
+        encoded = self.inputs.finish(loaded.read)
+        check_widths(widths(encoded), self.setup.widths)
+        return moved(loaded.batch, self.inputs.device), encoded
+
+    def by_captions(self) -> Validation:
+        generated = self.captioner.caption(self.val_articles)
+        references = [example.picture.caption for example in chain(*self.val_articles)]
         cider = quick_cider(generated, [[reference] for reference in references], "news")
         return Validation(cider, {"val_cider": cider}, list(zip(generated, references))[:2])
 
-    def by_loss() -> Validation:
+    def by_loss(self) -> Validation:
         """A model with no generation term writes no captions to judge it by."""
-        batches = data.window_batches(val.groups, config.window, config.batch, config.seed)
-        steps = range(-(-min(config.val_images, len(val)) // config.batch))
-        loss = sum(terms(val, next(batches), step)["loss"].item() for step in steps) / len(steps)
+        steps = -(-min(self.config.val_images, len(self.val)) // self.config.batch)
+        batches = zip(self.batches(self.val), range(steps))
+        loss = sum(self.model(*self.tensors(*each))["loss"].item() for each in batches) / steps
         return Validation(-loss, {"val_loss": loss}, [])
-
-    clip = partial(nn.utils.clip_grad_norm_, max_norm=config.clip)
-    rate = partial(learning_rate, config)
-    phase = Phase("concaps", config.steps, rate, partial(terms, train), clip, epsilon=1e-6)
-    batches = data.window_batches(train.groups, config.window, config.batch, config.seed)
-    validate = by_captions if config.lambdas[0] else by_loss
-    chosen = validate if val_articles else None
-    return Task(config, setup, captioner.model, batches, [phase], chosen, partial(load, train))

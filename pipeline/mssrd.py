@@ -1,20 +1,22 @@
-"""MSSRD put to work: from pictures to regions, to paragraphs, and to a training task.
+"""MSSRD put to work: from pictures to regions, to paragraphs, and to what train.py needs.
 
 The Show Attend Tell baseline runs here too, as another first stage that learns captions.
 """
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import data
 from baselines import ShowAttendTell
 from encoders import Context
-from extras.examples import (
+from metrics import CiderD, quick_cider
+from mssrd import MSSRD, TopDown
+from pipeline.examples import (
     TARGETS,
     Example,
     Split,
@@ -23,11 +25,9 @@ from extras.examples import (
     still_usable,
     with_shortest,
 )
-from extras.features import PictureFeatures, check_widths, padded
-from metrics import CiderD, quick_cider
-from mssrd import MSSRD, TopDown
+from pipeline.features import PictureFeatures, check_widths, padded
 from support.cache import Cache
-from support.console import UserError, notice, progress
+from support.console import UserError, progress
 from support.device import CPU, autocast, moved
 from support.presets import PROTOCOL_OF, Config
 from support.runs import Setup
@@ -120,85 +120,62 @@ def sampling_chance(config: Config, step: int) -> float:
     return config.scheduled_sampling * (6 * step // config.steps) / 5
 
 
-def training_task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> Task:
-    config = inputs.config
-    val_articles = val.articles(config.val_images) if val.groups else []
-    val_examples = list(chain(*val_articles))
-    words = common_words((target(example, config) for example in train), config.min_count)
-    if not words:
-        raise UserError(
-            f"no word is used {config.min_count} times in the training {TARGETS[config.model]}s; "
-            "add more of them, or lower --min-count"
-        )
-    first = next(iter(train))
-    setup = setup_for(
-        config,
-        train,
-        synthetic,
-        lambda example: len(split(target(example, config))),
-        vocabulary=words,
-        widths={"regions": inputs.encode([first]).features.shape[-1]},
-        brought=["regions"] if "regions" in first.source.brought else [],
-    )
-    fill_together(inputs, train, val_articles)
-    torch.manual_seed(config.seed)
-    captioner = Captioner(inputs, setup)
-    model, barren_steps = captioner.model, 0
-    sample = list(chain(*train.articles(CALIBRATION_IMAGES)))
-    features, mask = captioner.regions(sample)
-    if mask.any():
-        words_used = torch.tensor(list(chain(*map(captioner.reference, sample))))
-        model.calibrate(features[mask], words_used)
+class Training:
+    """A new model, with its batches, its reward and its validation."""
 
-    def load(groups: list[data.Group], _: int = 0) -> Loaded:
-        examples = [example for group in groups for example in train.load(group)]
-        references = data.pad_rows(map(captioner.reference, examples), model.tokens.pad)
-        with still_usable(examples, inputs.pictures):
-            return Loaded(captioner.regions(examples, CPU), references)
-
-    def tensors(batch: list[data.Group] | Loaded) -> Loaded:
-        return moved(batch if isinstance(batch, Loaded) else load(batch), inputs.device)
-
-    def cross_entropy(batch: list[data.Group] | Loaded, step: int) -> dict[str, Tensor]:
-        alone = step < int(config.first_stage_share * config.steps)  # drafts are noise at first
-        count = 1 if alone else config.stages + 1
-        return model.cross_entropy(*tensors(batch), count, sampling_chance(config, step))
-
-    @cache
-    def reward() -> CiderD:
-        return CiderD(map(captioner.reference, train))
-
-    def self_critical(batch: list[data.Group] | Loaded, _: int) -> dict[str, Tensor]:
-        nonlocal barren_steps
-        terms = model.self_critical(*tensors(batch), reward())
-        barren_steps = 0 if terms["sample_reward"] or terms["greedy_reward"] else barren_steps + 1
-        if barren_steps == 5:
-            notice(
-                "Warning: every reward is 0, so SCST learns nothing; it needs more --steps first."
+    def __init__(self, inputs: Inputs, train: Split, val: Split, synthetic: bool) -> None:
+        self.inputs, self.train, config = inputs, train, inputs.config
+        self.val, first = val.articles(config.val_images), next(iter(train))
+        words = common_words((target(example, config) for example in train), config.min_count)
+        if not words:
+            raise UserError(
+                f"no word is used {config.min_count} times in the training "
+                f"{TARGETS[config.model]}s; add more of them, or lower --min-count"
             )
-        return terms
+        self.setup = setup_for(
+            config,
+            train,
+            synthetic,
+            lambda example: len(split(target(example, config))),
+            vocabulary=words,
+            widths={"regions": inputs.encode([first]).features.shape[-1]},
+            brought=["regions"] if "regions" in first.source.brought else [],
+        )
+        fill_together(inputs, train, self.val)
+        torch.manual_seed(config.seed)
+        self.captioner = Captioner(inputs, self.setup)
+        self.model = self.captioner.model
+        sample = list(chain(*train.articles(CALIBRATION_IMAGES)))
+        features, mask = self.captioner.regions(sample)
+        if mask.any():
+            words_used = torch.tensor(list(chain(*map(self.captioner.reference, sample))))
+            self.model.calibrate(features[mask], words_used)
 
-    def validate() -> Validation:
-        stages = captioner.stages(val_examples)
-        references = [target(example, config) for example in val_examples]
-        protocol = PROTOCOL_OF[config.model]
-        ciders = [quick_cider(texts, [[r] for r in references], protocol) for texts in stages]
+    def task(self, *phases: Phase) -> Task:
+        config, validate = self.inputs.config, self.validate if self.val else None
+        batches = data.window_batches(self.train.groups, 1, config.batch, config.seed)
+        task = Task(config, self.setup, self.model, batches, [*phases], validate)
+        # Live grids need the device, which a worker can't use.
+        return task if self.inputs.pictures.live else replace(task, load=self.load)
+
+    def load(self, groups: list[data.Group], _: int = 0) -> Loaded:
+        examples = [example for group in groups for example in self.train.load(group)]
+        references = data.pad_rows(map(self.captioner.reference, examples), self.model.tokens.pad)
+        with still_usable(examples, self.inputs.pictures):
+            return Loaded(self.captioner.regions(examples, CPU), references)
+
+    def tensors(self, batch: list[data.Group] | Loaded) -> Loaded:
+        return moved(batch if isinstance(batch, Loaded) else self.load(batch), self.inputs.device)
+
+    @cached_property
+    def reward(self) -> CiderD:
+        return CiderD(map(self.captioner.reference, self.train))
+
+    def validate(self) -> Validation:
+        config, examples = self.inputs.config, list(chain(*self.val))
+        stages = self.captioner.stages(examples)
+        references = [[target(example, config)] for example in examples]
+        ciders = [quick_cider(texts, references, PROTOCOL_OF[config.model]) for texts in stages]
         logged = {f"val_cider_stage{i}": cider for i, cider in enumerate(ciders[:-1])}
-        samples = [(stages[-1][0], references[0])]
+        samples = [(stages[-1][0], references[0][0])]
         return Validation(ciders[-1], logged | {"val_cider": ciders[-1]}, samples)
-
-    clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
-    phases = [
-        Phase("cross-entropy", config.steps, partial(learning_rate, config), cross_entropy, clip),
-        Phase(
-            "scst",
-            config.scst_steps,
-            lambda _: config.scst_rate,
-            self_critical,
-            clip,
-            config.scst_epsilon,
-        ),
-    ]
-    batches = data.window_batches(train.groups, 1, config.batch, config.seed)
-    task = Task(config, setup, model, batches, phases, validate if val_examples else None)
-    return task if inputs.pictures.live else replace(task, load=load)  # workers can't use a GPU

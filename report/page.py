@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from extras import curves, news, paragraphs
-from extras.examples import Example
-from extras.traces import Gaze, trace_stages, trace_window
+import pipeline.concaps
+import pipeline.mssrd
+from pipeline.examples import Example
+from report import curves
+from report.traces import Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Span, Tagger
 from support.images import BadImage
@@ -212,7 +214,9 @@ def marked(text: str, tagger: Tagger | None) -> Iterator[tuple[str, str]]:
     yield text[done:], ""
 
 
-def window_view(captioner: news.Captioner, items: list[Item], tagger: Tagger | None) -> View:
+def window_view(
+    captioner: pipeline.concaps.Captioner, items: list[Item], tagger: Tagger | None
+) -> View:
     examples = [item.example for item in items]
     trace = trace_window(captioner, examples, [item.record["generated"] for item in items])
     pictures = []
@@ -265,7 +269,7 @@ def percents(weights: list[float]) -> list[int]:
     return [round(100 * weight) for weight in weights]
 
 
-def stages_view(captioner: paragraphs.Captioner, item: Item) -> View:
+def stages_view(captioner: pipeline.mssrd.Captioner, item: Item) -> View:
     view, source = picture_view(item, None), item.example.source
     stages = trace_stages(captioner, item.example)
     boxes = boxes_of(captioner.inputs.pictures.regions([source])[0])

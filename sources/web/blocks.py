@@ -7,9 +7,9 @@ from itertools import groupby
 from lxml import etree
 from lxml.html import HtmlElement
 
-from sources import figures
-from sources.figures import Caption
-from sources.layout import HEADINGS, MARGIN, leads_away, squeeze, text_of
+from sources.web import figures
+from sources.web.figures import Caption
+from sources.web.layout import HEADINGS, MARGIN, leads_away, squeeze, text_of
 from support.corpus import Picture
 from support.sentences import sentences
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from extras.experiments import System, Table, concaps_tables, flags, mssrd_tables
+from experiments.rows import System, Table, concaps_tables, mssrd_tables
 from sources.toy import is_toy, open_corpus
 from support.console import Parser, UserError, at_least, run_command
 from support.corpus import Corpus
-from support.presets import add_flags, given
+from support.flags import add_device, add_flags, flags, given
 from support.results import COLUMNS
 
 NAMES = COLUMNS | {"words": "Words", "spread": "Spread"}
@@ -26,7 +26,7 @@ def make_parser() -> Parser:
     parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
     parser.add_argument("--out", type=Path, default=Path("docs/tables"), metavar="DIR")
     parser.add_argument("--jobs", type=at_least(1), default=1, metavar="N", help="runs at a time")
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    add_device(parser)
     add_flags(parser)
     return parser
 
@@ -42,7 +42,7 @@ def figure(values: list[float | None]) -> str:
 
 
 def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
-    from extras.bootstrap import paired_interval
+    from experiments.bootstrap import paired_interval
 
     def pooled(system: System, key: str) -> list[tuple[float, int]]:
         """Each article's tally, summed over the seeds."""
@@ -104,7 +104,7 @@ def main(argv: list[str] | None = None) -> None:
             "--model concaps, which learns captions, and mssrd, which learns descriptions"
         )
 
-    from extras.outcomes import Experiment
+    from experiments.outcomes import Experiment
     from support.device import choose_device
 
     name = f"{corpus.folder.resolve().name}-{settings['preset']}"

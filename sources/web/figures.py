@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lxml.html import HtmlElement
 
-from sources.layout import HEADINGS, MARGIN, erase, leads_away, names, text_of
+from sources.web.layout import HEADINGS, MARGIN, erase, leads_away, names, text_of
 
 LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-url")
 SOURCE_SETS = ("data-srcset", "data-lazy-srcset", "srcset")

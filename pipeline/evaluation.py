@@ -1,26 +1,23 @@
 """Caption a split with a model or a baseline, save the captions, and score them."""
 
 import json
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 import baselines
 import data
-from extras import news, paragraphs
-from extras.examples import TARGETS, Example, select, shuffled
-from extras.features import PictureFeatures
-from extras.trained import write
 from metrics import agreement, entity_scores, percentage, score_systems
+from pipeline.examples import TARGETS, Example, select, shuffled
+from pipeline.features import PictureFeatures
+from pipeline.trained import System
 from support.corpus import Corpus
 from support.entities import Tagger
 from support.runs import write_whole
 
 TEXTRANK_WORDS = 512  # the context that the paper gives its models
 
-System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each stage's texts
 Record = dict[str, Any]
 Value = TypeVar("Value")
 
@@ -44,13 +41,6 @@ def baseline(name: str) -> System:
     return lambda articles: [[caption(example) for example in chain(*articles)]]
 
 
-def trained(captioner: news.Captioner | paragraphs.Captioner, decode: str | None) -> System:
-    """A run as a system. Under two-level decoding, plain beam search is its first stage."""
-    if isinstance(captioner, news.Captioner):
-        return lambda articles: [*captioner.captions(articles, decode or "two-level").values()]
-    return partial(write, captioner, decode=decode)
-
-
 def caption_split(
     system: System, corpus: Corpus, split: str, pictures: PictureFeatures, shuffle: str | None
 ) -> list[Record]:
@@ -62,11 +52,6 @@ def caption_split(
 def caption_articles(
     system: System, articles: list[list[Example]], model: str, shuffle: str | None
 ) -> list[Record]:
-    def earlier(texts: list[str]) -> Record:
-        if model == "mssrd":
-            return {"stages": texts}
-        return {"beam": texts[0]} if len(texts) > 1 else {}
-
     stages = system(shuffled(articles, shuffle) if shuffle else articles)
     return [
         {
@@ -74,12 +59,18 @@ def caption_articles(
             "article": example.article.id,
             "title": example.article.title,
             "image": example.picture.path,
-            "generated": texts[-1],
             "references": [getattr(example.picture, TARGETS[model])],
         }
-        | earlier(texts)
+        | outputs(model, texts)
         for example, *texts in zip(chain(*articles), *stages, strict=True)
     ]
+
+
+def outputs(model: str, texts: Sequence[str]) -> Record:
+    """A picture's text, with what it would have been without the paper's mechanism."""
+    if model == "mssrd":
+        return {"generated": texts[-1], "stages": list(texts)}
+    return {"generated": texts[-1]} | ({"beam": texts[0]} if len(texts) > 1 else {})
 
 
 def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from data import Group
-from extras.features import PictureFeatures, Source
+from pipeline.features import PictureFeatures, Source
 from support import parallel
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture
@@ -62,7 +62,7 @@ class Split:
     def articles(self, images: int | None = None) -> list[list[Example]]:
         """All the articles, or an even sample of them that has about so many images."""
         total = len(self.groups)
-        wanted = min(total, -(-total * images // len(self))) if images else total
+        wanted = min(total, -(-total * images // len(self))) if images and total else total
         return [self.load(self.groups[i * total // wanted]) for i in range(wanted)]
 
     def share(self) -> "Split":

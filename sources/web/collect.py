@@ -13,9 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import TypeVar
 
-from sources.addresses import unpack
 from sources.files import ImageFolder
-from sources.markup import BadPage
+from sources.web.addresses import unpack
+from sources.web.markup import BadPage
 from support.console import UserError, notice, printable, progress
 from support.corpus import Article, CorpusWriter, Picture
 from support.download import Policy, download, file_name

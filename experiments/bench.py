@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 from support.console import Parser, UserError, at_least, notice, run_command
+from support.flags import add_device
 
 PAIRS = {
     "beam_vs_transformers": "times as fast as transformers' beam search",
@@ -38,7 +39,7 @@ def make_parser() -> Parser:
         metavar="N",
         help="also time the first step on generated corpora of so many image records",
     )
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    add_device(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
     return parser
 
@@ -67,7 +68,7 @@ def peak_gb(device: Any) -> float:
 
     import torch
 
-    from extras.whole_runs import resident_gb
+    from experiments.timed_training import resident_gb
 
     if device.type != "cuda":
         return resident_gb(resource.getrusage(resource.RUSAGE_SELF))
@@ -80,23 +81,23 @@ def peak_gb(device: Any) -> float:
 def measure(args: Any, size: Any) -> dict[str, Any]:
     import torch
 
-    from extras import races, whole_runs
+    from experiments import timed_pairs, timed_training
     from support.device import choose_device
 
     device = choose_device(args.device)
     makers: dict[str, Any] = {
-        "beam_vs_transformers": partial(races.against_transformers, beams=3),
-        "greedy_vs_transformers": partial(races.against_transformers, beams=1),
-        "two_level_vs_beam": races.two_level_against_beam,
-        "train_share_of_matmul": races.training_against_matmul,
-        "paragraph_vs_stepwise": races.paragraph_against_stepwise,
+        "beam_vs_transformers": partial(timed_pairs.against_transformers, beams=3),
+        "greedy_vs_transformers": partial(timed_pairs.against_transformers, beams=1),
+        "two_level_vs_beam": timed_pairs.two_level_against_beam,
+        "train_share_of_matmul": timed_pairs.training_against_matmul,
+        "paragraph_vs_stepwise": timed_pairs.paragraph_against_stepwise,
     }
     on_gpu = device.type == "cuda"
     name = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} thread(s)"
     result: dict[str, Any] = {"device": name, "torch": str(torch.__version__), "details": {}}
     with tempfile.TemporaryDirectory() as folder:
         if args.scale:  # first: a process that we start counts our own peak memory as its least
-            result["scale"] = whole_runs.growth(Path(folder), size, sorted(set(args.scale)))
+            result["scale"] = timed_training.growth(Path(folder), size, sorted(set(args.scale)))
         for key in PAIRS if args.only is None else args.only:
             notice(f"Timing {key}.")
             torch.manual_seed(0)
@@ -107,7 +108,7 @@ def measure(args: Any, size: Any) -> dict[str, Any]:
         if steps := 200 * on_gpu if args.paper_steps is None else args.paper_steps:
             peak_gb(device)
             with mock.patch.dict(os.environ, CONCAPS_CACHE=folder):
-                pace = whole_runs.paper_pace(Path(folder, "paper"), size, device, max(2, steps))
+                pace = timed_training.paper_pace(Path(folder, "paper"), size, device, max(2, steps))
             result["paper"] = pace | {"peak_gb": peak_gb(device)}
     return result
 
@@ -137,7 +138,7 @@ def text(result: dict[str, Any]) -> str:
 def main(argv: list[str] | None = None, size: Any = None) -> None:
     args = make_parser().parse_args(argv)
 
-    from extras.races import Size
+    from experiments.timed_pairs import Size
 
     result = measure(args, size or Size())
     print(json.dumps(result) if args.json else text(result))

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin
 from lxml.html import HtmlElement
 
 from sources.files import fold
-from sources.layout import meta
+from sources.web.layout import meta
 from support.corpus import Picture
 
 SCHEME = re.compile(r"(?!file:)[a-z][a-z\d+.-]+:|//", re.I)  # one letter is a Windows drive

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 import data
-from coherence import TERMS, coherence_score, end_states
-from extras import news
-from extras.examples import Example, Split
+import pipeline.concaps
+from coherence import coherence_score, end_states, weights
+from pipeline.examples import Example, Split
 from support.console import UserError, notice, progress
 from support.device import autocast
 from support.runs import Run
@@ -27,14 +27,16 @@ class Judge:
     def __init__(self, folder: Path, device: torch.device) -> None:
         best = Run.find(folder, holding="best.pt").load("best.pt")
         config, self.folder = best["config"], folder
-        terms = [term for term, weight in zip(TERMS, config.lambdas) if weight]
+        terms = list(weights(config))
         if config.model != "concaps" or len(terms) != 1 or terms[0] not in LAMBDAS:
             raise UserError(
                 f"{folder} is no judge, and a model must not judge its own captions; train one "
                 f"with --lambdas {LAMBDAS['horicoh1']} or {LAMBDAS['horicoh2']}"
             )
         self.key = terms[0]
-        self.reader = news.Captioner(news.Inputs(config, device), best["setup"])
+        self.reader = pipeline.concaps.Captioner(
+            pipeline.concaps.Inputs(config, device), best["setup"]
+        )
         self.reader.model.load_state_dict(best["model"])
         self.head = self.reader.model.heads[self.key]
 
@@ -45,8 +47,8 @@ class Judge:
         vocabulary, device = reader.vocabulary, reader.inputs.device
         tokens, limit = vocabulary.tokens, reader.config.max_tokens
         reader.inputs.fill(examples)
-        for i in progress(range(0, len(examples), news.AT_ONCE), delay=3, leave=False):
-            part = slice(i, i + news.AT_ONCE)
+        for i in progress(range(0, len(examples), pipeline.concaps.AT_ONCE), delay=3, leave=False):
+            part = slice(i, i + pipeline.concaps.AT_ONCE)
             texts = (data.shortened(text, reader.inputs.pieces, limit) for text in captions[part])
             rows = ([*tokens.prompt, *vocabulary.encode(t)[:limit], tokens.end] for t in texts)
             read = data.pad_rows(rows, tokens.pad)[:, None].to(device)
@@ -70,7 +72,9 @@ class Judge:
         if split.corpus.fingerprint != self.reader.setup.fingerprint:
             notice(f"Warning: the judge {self.folder} was trained on another corpus.")
         articles, rng, inputs = split.articles(), Random("judge"), self.reader.inputs
-        targets = news.Targets(inputs, split, news.tagger_for(inputs.config))
+        targets = pipeline.concaps.Targets(
+            inputs, split, pipeline.concaps.tagger_for(inputs.config)
+        )
         true, fakes = map(list, zip(*targets.fakes(list(chain(*articles)), rng)))
         spoiled = {"references": true, "fakes": fakes, "mixed": rng.sample(true, len(true))}
         scores = {name: self.score(articles, captions) for name, captions in spoiled.items()}

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import pipeline.concaps
+import pipeline.mssrd
 from decoder import CrossAttention, Decoder, Keys, Memory
 from encoders import Context
-from extras import news, paragraphs
-from extras.examples import Example
+from pipeline.examples import Example
 from support.device import autocast
 
 
@@ -63,7 +64,9 @@ class Stage(NamedTuple):
 
 
 @torch.no_grad()
-def trace_window(captioner: news.Captioner, window: list[Example], captions: list[str]) -> Window:
+def trace_window(
+    captioner: pipeline.concaps.Captioner, window: list[Example], captions: list[str]
+) -> Window:
     """Search one window again, and follow the decoder through the `captions` that it was given."""
     model, config, vocabulary = captioner.model, captioner.config, captioner.vocabulary
     memory, found, choices = captioner.search([window])
@@ -72,8 +75,7 @@ def trace_window(captioner: news.Captioner, window: list[Example], captions: lis
         vertical = model.vertical_score(states)  # (W, C)
         pairs = model.horizontal_score(states[:, None, :, None], states[None, :, None, :])
     images, chosen = range(len(window)), choices.tolist()
-    has_vertical = "vertical" in model.heads
-    has_horizontal = any(term != "vertical" for term in model.heads)
+    has_vertical, has_horizontal = model.heads_of(1), model.heads_of(2)
 
     def horizontal(path: list[int], holding: int | None = None) -> float | None:
         """The mean over the path's pairs, or over those that hold one image."""
@@ -120,7 +122,9 @@ def one_image(memory: Memory, i: int) -> Memory:
     ]
 
 
-def gaze(captioner: news.Captioner, example: Example, memory: Memory, tokens: list[int]) -> Gaze:
+def gaze(
+    captioner: pipeline.concaps.Captioner, example: Example, memory: Memory, tokens: list[int]
+) -> Gaze:
     tokenizer, read = captioner.inputs.tokenizer, captioner.inputs.text(example)
     with autocast(captioner.inputs.device):
         weights = attention(captioner.model.decoder, memory, tokens)
@@ -175,7 +179,7 @@ def attention_weights(look: CrossAttention, x: Tensor, source: Keys) -> Tensor:
 
 
 @torch.no_grad()
-def trace_stages(captioner: paragraphs.Captioner, example: Example) -> list[Stage]:
+def trace_stages(captioner: pipeline.mssrd.Captioner, example: Example) -> list[Stage]:
     """Write one image's paragraphs again, and keep the gates between them."""
     model, vocabulary, regions = captioner.model, captioner.vocabulary, captioner.regions([example])
     centred = Context((regions.features - model.centre) / model.spread, regions.mask)

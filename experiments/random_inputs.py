@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from extras.races import WIDTHS, Size
+from experiments.timed_pairs import WIDTHS, Size
 from support.corpus import Article, Picture, write_corpus
 
 PICTURES = 200  # distinct files and captions, which the records use over and over

@@ -11,18 +11,18 @@ from typing import Any
 
 import torch
 
-from extras import news
-from extras.examples import Split, select
-from extras.experiments import flags
-from extras.outcomes import TRAIN
-from extras.races import Size
-from extras.stand_ins import write_articles, write_models
+import pipeline.concaps
+from experiments.outcomes import TRAIN
+from experiments.random_inputs import write_articles, write_models
+from experiments.timed_pairs import Size
+from pipeline.examples import Split, select
 from support.console import UserError, notice
 from support.corpus import Corpus
+from support.flags import flags
 from support.presets import preset
 from support.runs import Run
-from support.training import Trainer
 from support.workers import worker_count
+from train import Trainer, concaps_task
 
 
 class Timed(Trainer):
@@ -49,10 +49,10 @@ def paper_pace(folder: Path, size: Size, device: torch.device, steps: int) -> di
     corpus = Corpus(write_articles(folder / "corpus", steps * size.batch, size, brought=True))
     result: dict[str, Any] = {"workers": worker_count(None, device)}
     for grids in ("cached", "live"):
-        inputs = news.Inputs(config, device)
+        inputs = pipeline.concaps.Inputs(config, device)
         inputs.pictures.live = grids == "live"
         train = select(corpus, "train", inputs.pictures)
-        task = news.training_task(inputs, train, Split(corpus, []), synthetic=True)
+        task = concaps_task(inputs, train, Split(corpus, []), synthetic=True)
         run = Run(folder / grids)
         run.create(config, task.setup)
         trainer = Timed(task, run, device, result["workers"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sources.page import SUFFIXES, read_page
+from sources.web.page import SUFFIXES, read_page
 from support.console import UserError
 from support.corpus import MAX_LINE_BYTES, Article, Picture, parse_article
 from support.images import BadImage, load_image

@@ -1,0 +1,1 @@
+"""report.html, which shows a trained model at work."""
