@@ -19,9 +19,9 @@ from pipeline.features import PictureFeatures
 from pipeline.judges import load_judges, verdicts
 from pipeline.trained import decoding, load_captioner, trained
 from report.page import write_report
+from sources.captions_file import read_captions
 from sources.toy import is_toy
 from support.cache import Cache
-from support.captions_file import read_captions
 from support.corpus import Corpus
 from support.device import choose_device
 from support.entities import Tagger, load_tagger

@@ -78,37 +78,25 @@ def make_parser() -> Parser:
 
 
 def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
-    """Each source is imported only when it is chosen, with the libraries that it needs."""
-    if args.kind == "toy":
-        from sources import toy
+    from sources import goodnews, nytimes, openstax, stanford, table, toy
+    from sources.web import page
 
+    if args.kind == "toy":
         toy.build(writer, args.articles or toy.ARTICLES, args.seed)
     elif args.kind == "openstax":
-        from sources import openstax
-
         books = args.out.resolve().with_name("openstax-books")
         openstax.build(writer, args.source or openstax.fetch(books))
     elif args.kind == "goodnews":
-        from sources import goodnews
-
         goodnews.build(writer, args.source, args.images)
     elif args.kind == "nytimes":
-        from sources import nytimes
-
         nytimes.build(writer, args.source, args.images)
     elif args.kind == "stanford":
-        from sources import stanford
-
         stanford.build(writer, args.source, args.images, args.features)
     elif args.kind == "table":
-        from sources import table
-
         headers = {field: getattr(args, f"{field}_column") for field in TABLE_FIELDS}
         columns = {field: header for field, header in headers.items() if header}
         table.build(writer, args.source, args.images, args.features, columns, args.encoding)
     else:
-        from sources.web import page
-
         page.build(writer, args.source, images=not args.no_images)
 
 

@@ -1,6 +1,5 @@
 """The usable pictures of a corpus's split, and the count of those that are not."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from support.images import BadImage
 from support.presets import Config
 from support.runs import Setup
 from support.sentences import has_words
+from support.tally import Tally
 
 TARGETS = {"concaps": "caption", "mssrd": "description", "show-attend-tell": "caption"}
 LENGTH_SAMPLE = 5000  # images
@@ -79,7 +79,7 @@ class Split:
 def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool = True) -> Split:
     """The split's pictures that can be read and that have the text which the model learns."""
     target = TARGETS[features.config.model]
-    groups, skipped = [], Counter[str]()
+    groups, skipped = [], Tally()
     for number, article in enumerate(progress(corpus, desc=f"checking {split}", delay=3)):
         positions = []
         for example in examples_of(article, corpus.folder):
@@ -93,7 +93,7 @@ def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool
         if positions:
             groups.append(Group(number, tuple(positions)))
 
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
+    reasons = ", ".join(skipped.lines("{count:,} {reason}"))
     if required and not groups:
         if not skipped:
             raise UserError(

@@ -1,15 +1,18 @@
 """Training curves: from a run's log.jsonl to one small SVG chart for each thing that it logs."""
 
 import io
-import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from support.console import UserError
+from support.json_lines import json_lines
 
 POINTS = 250  # in a curve, at most
 UNDRAWN = ("step", "rate", "gradient_norm")
@@ -43,12 +46,10 @@ def entries(log: Path) -> Iterator[dict[str, Any]]:
     """The lines that can be read: a run that is training, or was killed, ends with half of one."""
     with log.open("rb") as file:
         for line in file:
-            try:
-                entry = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(entry, dict) and is_number(entry.get("step")):
-                yield entry
+            with suppress(UserError):
+                for _, _, entry in json_lines([line], log):
+                    if isinstance(entry, dict) and is_number(entry.get("step")):
+                        yield entry
 
 
 def is_number(value: object) -> bool:

@@ -5,7 +5,6 @@ number K of regions: `regions` is (K, D), and `boxes`, where the source has them
 """
 
 import base64
-import codecs
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -65,13 +64,13 @@ def read(source: Path, ids: Collection[str]) -> Iterator[Found]:
 
 def read_tsv(path: Path, ids: Collection[str]) -> Iterator[Found]:
     """Streams the file, which can hold tens of gigabytes, and decodes only the wanted lines."""
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
-            cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
-            if cells == [b""] or cells[3:4] == [b"0"]:  # an empty line, or no region
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), 1):
+            cells = line.strip().split("\t")
+            if cells == [""] or cells[3:4] == ["0"]:  # an empty line, or no region
                 continue
             try:
-                name, _, _, count, boxes, features = (cell.decode() for cell in cells)
+                name, _, _, count, boxes, features = cells
                 if name in ids:
                     yield name, decode(features, int(count)), decode(boxes, int(count))
             except ValueError as error:

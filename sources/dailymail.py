@@ -12,11 +12,11 @@ from sources.files import read_text, split_named
 from sources.web import collect, layout
 from sources.web.addresses import base_address, locate, page_address
 from sources.web.blocks import read_blocks
-from sources.web.collect import Tally
 from sources.web.markup import HTML_SUFFIXES, BadPage, read_tree
 from support.console import UserError, notice
 from support.corpus import Article, CorpusWriter, split_by_hash
 from support.download import Policy
+from support.tally import Tally
 
 SITE = "https://www.dailymail.co.uk/"
 URL_LIST = re.compile(r"(?:dailymail_)?wayback_(training|validation|test)_urls\.txt")

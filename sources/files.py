@@ -2,9 +2,9 @@
 
 # ruff: noqa: PTH112, PTH113
 
-import codecs
 import json
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,18 +13,17 @@ from os.path import isdir, isfile  # pathlib's raise on an overlong name or a lo
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from support.console import UserError, notice
 from support.corpus import ARTICLES, CorpusWriter
 from support.images import BadImage, load_image
+from support.json_lines import blame
+from support.tally import Tally
 
 MAX_TEXT_BYTES = 4_000_000_000
-BYTE_ORDER_MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+LINE_END = re.compile(r"\r\n|\r|\n")  # not splitlines(): a JSON string may hold U+2028
+UTF8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}")  # é, £, ’ and the like
 PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")  # zip, xls, gzip, Parquet
 SPLIT_NAMES = {
     "train": ("train", "training", "restval"),
@@ -37,7 +36,7 @@ IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".ti
 def read_text(path: Path, encoding: str | None = None) -> str:
     """The whole file, with every kind of line end turned into a line feed."""
     if not path.is_file():
-        raise UserError(f"{path} is not a file; check the path")
+        raise UserError(f"cannot read {path}, which is not a file; check the path")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 10**9} GB; use a part of it")
     data = path.read_bytes()
@@ -51,32 +50,34 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not {encoding} text; save it as UTF-8") from error
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return LINE_END.sub("\n", text.lstrip("\ufeff"))
 
 
 def guess_encoding(data: bytes, path: Path) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if not data.isascii() and data.decode(errors="ignore").isascii():  # not one UTF-8 sequence
+    encoding = best_encoding(data) or "utf-8"  # whose error names the line
+    if encoding == "cp1252":
         notice(f"{path} is not UTF-8; reading it as Windows-1252.")
-        return "cp1252"
-    return "utf-8"
+    return encoding
+
+
+def best_encoding(data: bytes, code_page: str = "cp1252") -> str | None:
+    """Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese."""
+    choices = ["utf_16_le", "utf_16_be"] if b"\0" in data[:2] else ["utf_8", code_page]
+    matches = from_bytes(
+        data,
+        threshold=float("inf"),  # a table is no prose, and may look like noise
+        cp_isolation=["utf_16", "utf_32", *choices],
+        cp_exclusion=["cp1252"] if UTF8_SIGNS.search(data) else [],
+        preemptive_behaviour=False,
+    )
+    match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
+    return match.encoding if match else None
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     """Decode `text`, which starts at `first_line` of the file `path`."""
-    try:
+    with blame(path, first_line):
         return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}, column "
-            f"{error.colno}); mend it, or get the file again if it is cut off"
-        ) from error
-    except RecursionError as error:
-        raise UserError(f"{path} is nested too deeply; check that it is the right file") from error
 
 
 def read_json(path: Path) -> Any:
@@ -126,7 +127,7 @@ class ImageFolder:
         self.writer, self.folder = writer, folder
         self.copied: dict[Path, str] = {}
         self.names: Counter[str] = Counter()
-        self.skipped: dict[str, list[str]] = defaultdict(list)
+        self.skipped = Tally()
 
     def copy(self, name: str) -> str:
         """The value for `Picture.path`: "" if there is no usable file of that name."""
@@ -138,7 +139,7 @@ class ImageFolder:
                 load_image(source)
                 self.copied[source] = self.writer.copy(source, self.free_name(source))
         except BadImage as reason:
-            self.skipped[str(reason)].append(name)
+            self.skipped.add(str(reason), name)
             return ""
         return self.copied[source]
 
@@ -174,14 +175,9 @@ class ImageFolder:
 
     def report(self, required: bool = True) -> None:
         """Say what was not copied. If `required`, a folder with nothing usable is an error."""
-        reasons = [
-            f"{reason} ({len(names):,}, such as {names[0]})"
-            for reason, names in self.skipped.items()
-        ]
-        if reasons and required and not self.copied:
+        if self.skipped and required and not self.copied:
             raise UserError(
-                f"no usable image in {self.folder}: {', '.join(reasons)}; "
+                f"no usable image in {self.folder}: {', '.join(self.skipped.lines())}; "
                 "give --images the folder of image files"
             )
-        for reason in reasons:
-            notice(f"Kept without an image file: {reason}.")
+        self.skipped.report("Kept without an image file")

@@ -6,7 +6,6 @@ around each is then the headline and the article's opening.
 
 import html
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from sources.files import ImageFolder, read_json, split_named
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
+from support.tally import Tally
 
 ARTICLE_FILES = ("captioning_dataset.json", "article_caption.json", "article+caption.json")
 SPLIT_FILE = "img_splits.json"
@@ -31,23 +31,22 @@ def build(writer: CorpusWriter, source: Path, images: Path | None = None) -> Non
     splits = read_splits(file.parent / SPLIT_FILE)
     urls = read_urls(first_file(file.parent, URL_FILES))
 
-    skipped: Counter[str] = Counter()
+    skipped = Tally()
     for name, record in progress(read_object(file).items(), desc="articles"):
         title, paragraphs, captions = read_article(record, f"{file}, article {name}")
         pictures = []
         for index, caption in captions.items():
             image = f"{name}_{index}"
             if not caption:
-                skipped["no caption"] += 1
+                skipped.add("no caption", image)
             elif splits is not None and not splits.get(image):
-                skipped[f"not in {SPLIT_FILE}"] += 1
+                skipped.add(f"not in {SPLIT_FILE}", image)
             else:
                 path, split = folder.copy(f"{image}.jpg"), splits[image] if splits else ""
                 pictures.append(Picture(path, caption, url=urls.get(image, ""), split=split))
         if pictures:
             writer.add(Article(name, pictures[0].split, title, (*pictures, *paragraphs)))
-    for reason, count in skipped.most_common():
-        notice(f"Left out {count:,} picture(s): {reason}.")
+    skipped.report("Left out", "{count:,} picture(s): {reason}, such as {name}")
     folder.report()
 
 

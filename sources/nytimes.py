@@ -16,6 +16,7 @@ import numpy as np
 from sources.files import ImageFolder, split_named
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
+from support.tally import Tally
 
 DATABASE = "nytimes"
 FACE_WIDTH, OBJECT_WIDTH = 512, 2048
@@ -28,7 +29,7 @@ RESTORE = "restore the dump with: mongorestore --gzip --archive=nytimes-2020-04-
 def build(writer: CorpusWriter, uri: str, images: Path | None = None) -> None:
     """`images` is the folder of <hash>.jpg files that comes with the dump."""
     folder = ImageFolder(writer, images)
-    skipped: Counter[str] = Counter()
+    skipped = Tally()
     with connect(uri) as database:
         total = database.articles.estimated_document_count()
         if not total:
@@ -46,8 +47,7 @@ def build(writer: CorpusWriter, uri: str, images: Path | None = None) -> None:
                 ) from error
             if article:
                 writer.add(article)
-    for reason, count in skipped.most_common():
-        notice(f"Left out {count:,} {reason}.")
+    skipped.report("Left out", "{count:,} {reason}")
     folder.report()
 
 

@@ -17,6 +17,7 @@ from lxml import etree
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
 from support.images import BadImage, load_image
+from support.tally import Tally
 
 REMOTE = "https://github.com/openstax"
 COMMITS = {
@@ -56,13 +57,12 @@ def build(writer: CorpusWriter, folder: Path) -> None:
             f"{folder} has no modules/*/index.cnxml; give a folder of OpenStax repositories, "
             "or no folder to download them"
         )
-    skipped: Counter[str] = Counter()
+    skipped = Tally()
     for module in progress(modules, desc="sections"):
         article = read_module(module, writer, skipped)
         if article.pictures:
             writer.add(article)
-    for reason, count in skipped.most_common():
-        notice(f"Left out {count} figure(s): {reason}.")
+    skipped.report("Left out", "{count:,} figure(s): {reason}")
 
 
 def read_module(module: Path, writer: CorpusWriter, skipped: Counter[str]) -> Article:

@@ -15,6 +15,7 @@ from sources import bottom_up
 from sources.files import ImageFolder, image_id, parse_json, read_text, split_named
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture, split_by_hash
+from support.json_lines import json_lines
 
 # The headers that each field is known by, best first, as `simplify` writes them.
 HEADERS = {
@@ -208,8 +209,7 @@ def json_records(text: str, table: Path) -> Iterator[Record]:
     if text.lstrip().startswith("["):
         items = [(f"item {n}", item) for n, item in enumerate(parse_json(text, table), 1)]
     else:
-        lines = enumerate(text.split("\n"), 1)
-        items = [(f"line {n}", parse_json(line, table, n)) for n, line in lines if line.strip()]
+        items = [(f"line {n}", item) for n, _, item in json_lines(text.split("\n"), table)]
     spelling: dict[str, str] = {}  # the first spelling of each key
     for place, item in items:
         if not isinstance(item, dict):

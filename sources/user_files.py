@@ -1,14 +1,18 @@
 """The files that caption.py is given: a page, a JSON article, or a bare image."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sources.files import read_text
+from sources.web.collect import with_pictures
 from sources.web.page import SUFFIXES, read_page
 from support.console import UserError
 from support.corpus import MAX_LINE_BYTES, Article, Picture, parse_article
 from support.images import BadImage, load_image
+from support.json_lines import blame, json_lines
+
+CURE = "write UTF-8 JSON in the format of docs/data.md"
 
 
 def read_articles(file: Path) -> list[Article]:
@@ -43,19 +47,12 @@ def read_json(file: Path) -> list[Article]:
     """One article in the corpus format, a list of them, or one a line. None needs an id."""
     if file.stat().st_size > MAX_LINE_BYTES:
         raise UserError(f"{file} is larger than {MAX_LINE_BYTES // 10**6} MB; split it")
-    raw = file.read_bytes()
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-        lines = filter(str.strip, text.split("\n")) if file.suffix.lower() == ".jsonl" else [text]
-        values = [json.loads(line) for line in lines]
-        return [
-            article(record, file) for v in values for record in (v if isinstance(v, list) else [v])
-        ]
-    except (ValueError, RecursionError) as error:
-        cause = "nested too deeply" if isinstance(error, RecursionError) else error
-        raise UserError(
-            f"{file}: {cause}; write UTF-8 JSON in the format of docs/data.md"
-        ) from error
+    text, articles = read_text(file), list[Article]()
+    parts = text.split("\n") if file.suffix.lower() == ".jsonl" else [text]
+    for number, _, value in json_lines(parts, file, CURE):
+        with blame(file, number, CURE):
+            articles += [article(v, file) for v in (value if isinstance(value, list) else [value])]
+    return articles
 
 
 def article(record: Any, file: Path) -> Article:
@@ -66,5 +63,4 @@ def article(record: Any, file: Path) -> Article:
         return replace(picture, path=path, features=features)
 
     parsed = parse_article({"id": file.name} | record if isinstance(record, dict) else record)
-    blocks = (block if isinstance(block, str) else located(block) for block in parsed.blocks)
-    return replace(parsed, blocks=tuple(blocks))
+    return with_pictures(parsed, located)

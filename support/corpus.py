@@ -1,11 +1,11 @@
 """The corpus format (docs/data.md): a folder with articles.jsonl and image files."""
 
-import codecs
 import hashlib
 import json
 import shutil
 import uuid
 from array import array
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from support.console import UserError
+from support.json_lines import blame, json_lines
 
 ARTICLES = "articles.jsonl"
 SPLITS = ("train", "val", "test")
 MAX_LINE_BYTES = 50_000_000
+CURE = "mend or delete that line: each must hold one whole article"
 
 Box = tuple[float, ...]  # left, top, right, bottom, in pixels of the upright image
 
@@ -146,36 +148,24 @@ class Corpus:
         self.offsets = array("q")
         digest = hashlib.sha256()
         first_line: dict[str, int] = {}
-        for number, offset, line in self._lines():
-            try:
-                article = parse_article(json.loads(line))
-                if first_line.setdefault(article.id, number) != number:
-                    raise ValueError(f"line {first_line[article.id]} has the id {article.id!r} too")
-            except (ValueError, RecursionError) as error:
-                raise UserError(
-                    f"{self.file}, line {number}: {_cause(error)}; mend or delete that line"
-                ) from error
-            self.offsets.append(offset)
-            digest.update(line)
+        with self.file.open("rb") as file:
+            for number, line, record in json_lines(self._lines(file), self.file, CURE):
+                with blame(self.file, number, CURE):
+                    name = parse_article(record).id
+                    if first_line.setdefault(name, number) != number:
+                        raise ValueError(f"line {first_line[name]} has the id {name!r} too")
+                self.offsets.append(file.tell() - len(line))
+                digest.update(line.removeprefix(b"" if number > 1 else BOM_UTF8).strip())
         if not self.offsets:
             raise UserError(f"{self.file} is empty; it needs one JSON article a line")
         self.fingerprint = digest.hexdigest()[:16]
 
-    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
-        with self.file.open("rb") as file:
-            mark = file.read(3)
-            if mark.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise UserError(f"{self.file} is UTF-16; save it as UTF-8")
-            offset = file.seek(3 if mark == codecs.BOM_UTF8 else 0)
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    raise UserError(
-                        f"{self.file}, line {number}: longer than {MAX_LINE_BYTES // 10**6} MB; "
-                        "write one article a line"
-                    )
-                if line.strip():
-                    yield number, offset, line.strip()
-                offset += len(line)
+    def _lines(self, file: IO[bytes]) -> Iterator[bytes]:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+            if len(line) > MAX_LINE_BYTES:
+                limit = MAX_LINE_BYTES // 10**6
+                raise UserError(f"{self.file}, line {number}: longer than {limit} MB; {CURE}")
+            yield line
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -183,18 +173,11 @@ class Corpus:
     def __getitem__(self, index: int) -> Article:
         with self.file.open("rb") as file:
             file.seek(self.offsets[index])
-            return parse_article(json.loads(file.readline()))
+            return parse_article(next(json_lines(file, self.file))[2])
 
     def __iter__(self) -> Iterator[Article]:
-        return (parse_article(json.loads(line)) for _, _, line in self._lines())
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg}, column {error.colno}), or not one whole article"
-    if isinstance(error, UnicodeDecodeError):
-        return "not UTF-8 text"
-    return "nested too deeply" if isinstance(error, RecursionError) else str(error)
+        with self.file.open("rb") as file:
+            yield from (parse_article(record) for _, _, record in json_lines(file, self.file))
 
 
 class CorpusWriter:

@@ -1,5 +1,6 @@
 """Where the modules and names of earlier releases went. Their old imports keep working."""
 
+import re
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -28,7 +29,24 @@ MOVES = {  # a module, or module:name
     "extras.whole_runs": "experiments.timed_training",
     "sources.loose": "sources.user_files",
     "sources.table1": "sources.corpus_statistics",
+    "support.captions_file": "sources.captions_file",
+    "support.captions_file:LINE_END": "sources.files:LINE_END",
     "support.training:Trainer": "train:Trainer",
+}
+RETIRED = {  # constants whose work a library now does
+    "sources.files:BYTE_ORDER_MARKS": {
+        "\ufeff".encode(name): name[:6]
+        for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+    },
+    "sources.markup:DECLARATION": re.compile(
+        rb"""<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""",
+        re.I,
+    ),
+    "sources.markup:STRAY_BYTES": {
+        0xDC00 + b: bytes([b]).decode("cp1252", "ignore") for b in range(128, 256)
+    },
+    "sources.markup:WIDER_ENCODINGS": {"gb2312": "gb18030", "gbk": "gb18030"}
+    | {"shift_jis": "cp932", "euc_kr": "cp949"},
 }
 PACKAGE = __name__.removesuffix("support.moved")  # "concaps." under the Python interface
 
@@ -42,7 +60,7 @@ class Moved:
     @classmethod
     def find_spec(cls, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         old = name.removeprefix(PACKAGE)
-        if name not in {PACKAGE + key.partition(":")[0] for key in MOVES}:
+        if name not in {PACKAGE + key.partition(":")[0] for key in MOVES | RETIRED}:
             return None
         others = (each.find_spec(name, path) for each in sys.meta_path if each is not cls)
         spec: Any = ModuleSpec(name, None) if old in MOVES else next(filter(None, others))
@@ -60,6 +78,8 @@ class Moved:
         vars(module)["__getattr__"] = self.lost_name
 
     def lost_name(self, name: str) -> Any:
+        if f"{self.old}:{name}" in RETIRED:
+            return RETIRED[f"{self.old}:{name}"]
         if f"{self.old}:{name}" not in MOVES:
             raise AttributeError(f"module {self.old!r} has no attribute {name!r}")
         module, name = MOVES[f"{self.old}:{name}"].split(":")

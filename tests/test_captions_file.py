@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.captions_file import read_captions
+from sources.captions_file import read_captions
 from support.console import UserError
 
 FIRST = '{"id": "a", "generated": "A café.", "references": ["The café.", "A shop."]}'
@@ -18,7 +18,7 @@ def read(folder, content):
     return read_captions(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n \n", "\n\ufeff"])
 def test_encodings_and_line_ends(tmp_path, encoding, end):
     assert read(tmp_path, f"{FIRST}{end}{SECOND}{end}".encode(encoding)) == EXPECTED
@@ -56,9 +56,19 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
     assert "\n" not in str(caught.value)
 
 
-def test_another_encoding_is_named(tmp_path):
-    with pytest.raises(UserError, match="line 2: not UTF-8"):
-        read(tmp_path, f"{SECOND}\r\n{FIRST}".encode("cp1252"))
+WORDS = st.sampled_from(["a", "12", "...", "(AP)", "café", "Zoë", "£5", "“CAFÉ”", *"’½°©Àñ–…€"])
+
+
+@settings(derandomize=True)
+@given(st.lists(WORDS), st.sampled_from(["utf-8", "cp1252", "utf-16-le", "utf-16-be"]))
+def test_a_short_file_is_not_taken_for_another_encoding(tmp_path_factory, words, encoding):
+    line = json.dumps({"generated": " ".join(words), "references": "a"}, ensure_ascii=False)
+    assert read(tmp_path_factory.mktemp("captions"), line.encode(encoding))[0] == [" ".join(words)]
+
+
+def test_two_encodings_in_one_file_are_named(tmp_path):
+    with pytest.raises(UserError, match="line 2: not utf-8"):
+        read(tmp_path, f"{FIRST}\r\n".encode() + FIRST.encode("cp1252"))
 
 
 def test_an_empty_file_a_missing_one_and_a_folder(tmp_path):

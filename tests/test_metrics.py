@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
 import metrics
+from sources.captions_file import read_captions
 from support import java
-from support.captions_file import read_captions
 from support.console import UserError
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
@@ -141,7 +141,7 @@ def test_entities_match_by_text_and_label_within_an_image_and_repeats_count():
 
 
 def test_scoring_does_not_import_torch():
-    code = "import sys, metrics, support.captions_file; print('torch' in sys.modules)"
+    code = "import sys, metrics, sources.captions_file; print('torch' in sys.modules)"
     root = Path(metrics.__file__).parent
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root).strip() == b"False"
 

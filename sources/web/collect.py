@@ -4,7 +4,7 @@ import os
 import pickle
 import shutil
 import signal
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,31 +16,12 @@ from typing import TypeVar
 from sources.files import ImageFolder
 from sources.web.addresses import unpack
 from sources.web.markup import BadPage
-from support.console import UserError, notice, printable, progress
+from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
 from support.download import Policy, download, file_name
+from support.tally import Tally
 
 T = TypeVar("T")
-
-
-class Tally:
-    """Counts what was left out by reason, with an example of each."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, reason: str, name: object) -> None:
-        self.names[reason].append(printable(str(name)[:200]))
-
-    def total(self) -> int:
-        return sum(map(len, self.names.values()))
-
-    def lines(self) -> list[str]:
-        return [f"{why} ({len(names):,}, such as {names[0]})" for why, names in self.names.items()]
-
-    def report(self, heading: str) -> None:
-        for line in self.lines():
-            notice(f"{heading}: {line}.")
 
 
 def find_pages(folder: Path, suffixes: set[str]) -> dict[str, Path]:

@@ -1,14 +1,14 @@
 """An HTML or Markdown file as a tree of elements, whatever its encoding."""
 
-import codecs
 import html
 import re
 from pathlib import Path
 
 from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
+from w3lib.encoding import html_body_declared_encoding, html_to_unicode
 
-from sources.files import BYTE_ORDER_MARKS, PACKED
+from sources.files import LINE_END, PACKED, best_encoding
 from support.console import UserError
 
 HTML_SUFFIXES = {".html", ".htm", ".xhtml", ".shtml"}
@@ -19,11 +19,6 @@ MAX_ELEMENTS = 200_000
 MAX_DEPTH = 1000  # browsers stop nesting at 512
 MAX_MARKDOWN_DEPTH = 100
 
-DECLARATION = re.compile(
-    rb"""<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""", re.I
-)
-WIDER_ENCODINGS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
-STRAY_BYTES = {0xDC00 + b: bytes([b]).decode("cp1252", "ignore") for b in range(128, 256)}
 FRONT_MATTER = re.compile(
     r"\s*(?:---|\+\+\+) *\n([\w-]+ *[:=].*?)\n(?:---|\+\+\+|\.\.\.) *\n", re.S
 )
@@ -50,7 +45,7 @@ def read_tree(path: Path) -> HtmlElement:
         data = path.read_bytes()
     except PermissionError as error:
         raise BadPage(path, "no permission to read", "change its permissions") from error
-    text = re.sub(r"\r\n?", "\n", decode(data).lstrip("\ufeff"))
+    text = LINE_END.sub("\n", decode(data).lstrip("\ufeff"))
     if data.startswith((*PACKED, b"%PDF")) or "\0" in text[:1000]:
         raise BadPage(path, "not a text file", "unpack it, or save it as HTML or Markdown")
     root = parse_html(render_markdown(text, path) if markdown else text, path)
@@ -62,34 +57,16 @@ def read_tree(path: Path) -> HtmlElement:
 
 
 def decode(data: bytes) -> str:
-    """Trust a byte-order mark, then bytes that are plainly UTF-8, then the page's declaration."""
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if data[:4].count(0) == 2:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    valid = data.decode(errors="ignore")
-    strays = len(data) - len(valid.encode())
-    sequences = len(valid) - len(valid.encode("ascii", "ignore"))
-    encoding = declared_encoding(data)
-    if not strays and (sequences or not encoding):
-        return valid
-    if not encoding and sequences > strays:  # UTF-8, with Windows text pasted in
-        return data.decode(errors="surrogateescape").translate(STRAY_BYTES)
-    return data.decode(encoding or "cp1252", "replace")
+    """As a browser does. A saved page has lost its server's header, so its bytes supply one."""
+    encoding = best_encoding(data, declared_encoding(data) or "cp1252")
+    header = f"charset={encoding or html_body_declared_encoding(data) or 'utf-8'}"
+    return html_to_unicode(header, data)[1]
 
 
 def declared_encoding(data: bytes) -> str:
     """Empty for Unicode and Western encodings, which pages confuse and the bytes tell apart."""
-    match = DECLARATION.search(data, 0, 100_000)
-    try:
-        name = codecs.lookup(match[1].decode() if match else "ascii").name
-        b"<".decode(name, "replace")  # some codecs are not for text
-    except (LookupError, UnicodeError):
-        return ""
-    if name.startswith("utf") or name in ("ascii", "iso8859-1", "cp1252"):
-        return ""
-    return WIDER_ENCODINGS.get(name, name)
+    name = html_body_declared_encoding(data) or ""
+    return "" if name.startswith(("utf", "cp1252")) else name
 
 
 def parse_html(text: str, path: Path) -> HtmlElement:

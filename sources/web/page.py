@@ -10,12 +10,13 @@ from sources import dailymail
 from sources.web import collect
 from sources.web.addresses import base_address, locate, unpack
 from sources.web.blocks import read_blocks
-from sources.web.collect import Tally, is_embedded, with_pictures
+from sources.web.collect import is_embedded, with_pictures
 from sources.web.layout import find_article
 from sources.web.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, read_tree
 from support.console import UserError
 from support.corpus import Article, CorpusWriter, Picture, split_by_hash
 from support.download import download, file_name
+from support.tally import Tally
 
 SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES
 
