@@ -14,6 +14,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
+NOTEBOOK = """
+import sys, concaps, concaps.coherence, concaps.extras.news, concaps.evaluate
+from concaps.beam import word_level
+assert concaps.evaluate()["images"] and concaps.extras.news.ConCaps is concaps.coherence.ConCaps
+assert not {"data", "train", "evaluate", "support", "pipeline"} & sys.modules.keys()
+import evaluate
+assert evaluate.THEIRS and concaps.evaluate(split="val")["images"]
+"""
 
 
 def run(*command, cwd, check=True, **env):
@@ -52,6 +60,14 @@ def test_the_installed_command_trains_and_evaluates(tiny, tmp_path, origin):
     assert result["meteor"] is None and "METEOR is missing" in result["notes"][0]
     for command in ("caption", "prepare", "build-dm800k"):
         assert "usage:" in concaps(command, "--help")
+    wanted = {file.relative_to(ROOT) for file in ROOT.glob("[!t.]*/**/*.py")}
+    wanted = {file for file in wanted if (ROOT / file.parts[0] / "__init__.py").exists()}
+    assert [
+        f for f in wanted if not {site / "concaps/flat" / f, site / f} & {*site.rglob(f.name)}
+    ] == []
+
+    (tmp_path / "evaluate.py").write_text("THEIRS = True")
+    run(sys.executable, "-c", NOTEBOOK, cwd=tmp_path, PYTHONPATH=str(site), PATH="")
 
 
 @pytest.mark.parametrize("name", ["train", "evaluate", "caption", "prepare", "build_dm800k"])
