@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from support.console import Parser, UserError, at_least, command, notice, run_command
-from support.corpus import SPLITS, Corpus, CorpusWriter, protect_inputs, write_corpus
+from support.corpus import SPLITS, Corpus, CorpusWriter, image_keys, protect_inputs, write_corpus
 
 TABLE_FIELDS = {
     "image": "the image's path or address",
@@ -52,8 +52,9 @@ def make_parser() -> Parser:
     stanford = add("stanford", "the Stanford image paragraphs")
     stanford.add_argument("source", type=Path, help="the folder with paragraphs_v1.json")
 
-    table = add("table", "your own CSV, TSV or JSON Lines of images and texts")
-    table.add_argument("source", type=Path, help="the file, with a row per picture")
+    table = add("table", "your own images and texts: CSV, Excel, JSON, COCO, Karpathy, Flickr")
+    table.add_argument("source", type=Path, help="the file, or a folder with a .txt by each image")
+    table.add_argument("--join", action="store_true", help="make an image's texts one paragraph")
     table.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
     for field, meaning in TABLE_FIELDS.items():
         table.add_argument(f"--{field}-column", metavar="HEADER", help=meaning)
@@ -95,7 +96,8 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
     elif args.kind == "table":
         headers = {field: getattr(args, f"{field}_column") for field in TABLE_FIELDS}
         columns = {field: header for field, header in headers.items() if header}
-        table.build(writer, args.source, args.images, args.features, columns, args.encoding)
+        given = args.images, args.features, columns, args.encoding, args.join
+        table.build(writer, args.source, *given)
     else:
         page.build(writer, args.source, images=not args.no_images)
 
@@ -105,17 +107,24 @@ def summarise(args: argparse.Namespace) -> None:
     corpus = Corpus(args.out)
     pictures: Counter[str] = Counter()
     splits_of_file = defaultdict(set)
-    crossing = usable = captions = descriptions = 0
+    seen: set[str] = set()
+    articles = further = crossing = usable = captions = descriptions = with_text = 0
     for article in corpus:
         splits = [picture.split or article.split for picture in article.pictures]
-        pictures.update(splits)
         crossing += len(set(splits)) > 1
-        for picture, split in zip(article.pictures, splits):
+        with_text += bool(article.title or article.paragraphs)
+        keys = image_keys(article).values()
+        articles += not keys or not seen.issuperset(keys)
+        for picture, split, key in zip(article.pictures, splits, keys):
             has_file = (args.out / picture.path).is_file()
             has_regions = bool(picture.features) and args.kind in ("stanford", "table")
-            usable += has_file or has_regions
             captions += has_file and bool(picture.caption)
             descriptions += (has_file or has_regions) and bool(picture.description)
+            further += key in seen
+            if key not in seen:
+                seen.add(key)
+                pictures[split] += 1
+                usable += has_file or has_regions
             if has_file:
                 splits_of_file[picture.path].add(split)
 
@@ -130,17 +139,25 @@ def summarise(args: argparse.Namespace) -> None:
         notice(f"Warning: no picture is in {' or '.join(empty)}.")
 
     counts = ", ".join(f"{pictures[split]:,} {split}" for split in SPLITS)
-    print(f"Wrote {args.out}: {len(corpus):,} articles, {pictures.total():,} pictures ({counts}).")
+    print(f"Wrote {args.out}: {articles:,} articles, {pictures.total():,} pictures ({counts}).")
+    if further:
+        print(
+            f"They have {pictures.total() + further:,} texts. Training learns from each, and an "
+            "image is scored against all of its own."
+        )
+    if further and args.kind == "table":
+        print("To make each image's texts one paragraph for MSSRD, rerun with --join --overwrite.")
     if not usable:
         print(f"No picture has an image file, so nothing can be trained yet. {how_to_add(args)}")
     elif usable < pictures.total():
         print(f"{pictures.total() - usable:,} picture(s) have no image file; training skips them.")
     data = f"--data {shlex.quote(str(args.out))}"
-    if captions:
+    if captions and (with_text or not descriptions):  # ConCaps lives on an article's text
         preset = f" --preset {CONCAPS_PRESETS[args.kind]}" if args.kind in CONCAPS_PRESETS else ""
         print(f"Next: {command('train')} --model concaps {data}{preset}")
     if descriptions:
-        print(f"Next: {command('train')} --model mssrd {data}")
+        preset = " --preset warm" if args.kind == "table" else ""
+        print(f"Next: {command('train')} --model mssrd {data}{preset}")
 
 
 def how_to_add(args: argparse.Namespace) -> str:

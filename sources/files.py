@@ -13,8 +13,6 @@ from os.path import isdir, isfile  # pathlib's raise on an overlong name or a lo
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from support.console import UserError, notice
 from support.corpus import ARTICLES, CorpusWriter
 from support.images import BadImage, load_image
@@ -31,6 +29,7 @@ SPLIT_NAMES = {
     "test": ("test", "testing"),
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
+IMAGE_SUFFIXES |= {".heic", ".heif"}
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -41,7 +40,9 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 10**9} GB; use a part of it")
     data = path.read_bytes()
     if data.startswith(PACKED):
-        raise UserError(f"{path} is a workbook or an archive; export it as text, or unpack it")
+        raise UserError(
+            f"{path} is a workbook or an archive; save it as CSV or .xlsx, or unpack it"
+        )
     encoding = encoding or guess_encoding(data, path)
     try:
         text = data.decode(encoding)
@@ -62,6 +63,8 @@ def guess_encoding(data: bytes, path: Path) -> str:
 
 def best_encoding(data: bytes, code_page: str = "cp1252") -> str | None:
     """Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese."""
+    from charset_normalizer import from_bytes
+
     choices = ["utf_16_le", "utf_16_be"] if b"\0" in data[:2] else ["utf_8", code_page]
     matches = from_bytes(
         data,
@@ -99,6 +102,10 @@ def image_id(name: str) -> str:
     """A file's name without its folders and without an image extension."""
     path = PurePosixPath(name)
     return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+
+
+def names_image(cell: str) -> bool:
+    return "." + cell.strip(' "').rpartition(".")[2].lower() in IMAGE_SUFFIXES and "." in cell
 
 
 def fold(name: str) -> str:

@@ -63,7 +63,7 @@ def read_article(record: Any, where: str) -> tuple[str, list[str], dict[str, str
             headline = record.get("headline")
             title = headline.get("main") if isinstance(headline, dict) else headline
             lines = [" ".join(line.split()) for line in text(body, '"article"').splitlines()]
-            captions = {i: clean(text(images[i], "a caption")) for i in sorted(images, key=int)}
+            captions = {i: clean(text(images[i], "a caption")) for i in sorted(images, key=float)}
             title = " ".join(text(title, "the headline").split())
             return title, [line for line in lines if line], captions
     raise UserError(

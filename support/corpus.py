@@ -2,17 +2,19 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 import uuid
 from array import array
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from support.console import UserError
+from support.console import UserError, notice, printable
 from support.json_lines import blame, json_lines
 
 ARTICLES = "articles.jsonl"
@@ -27,7 +29,7 @@ Box = tuple[float, ...]  # left, top, right, bottom, in pixels of the upright im
 class Picture:
     """An image block. `faces`, `objects` and `features`, where given, replace the detectors."""
 
-    path: str = ""  # relative to the corpus folder
+    path: str = ""  # from the corpus folder, unless it is absolute
     caption: str = ""  # what ConCaps learns
     description: str = ""  # what MSSRD learns
     credit: str = ""
@@ -60,6 +62,34 @@ def split_by_hash(key: str) -> str:
     """75% train, 10% val and 15% test, the same on every machine."""
     bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 100
     return "train" if bucket < 75 else "val" if bucket < 85 else "test"
+
+
+def image_keys(article: Article) -> dict[int, str]:
+    """By position. Pictures with the same key are one image, which has several references.
+
+    They have the same file and the same text around them. They stand in one article, or in
+    articles with no paragraphs that are called NAME, NAME#2, NAME#3...
+    """
+    name = article.id if article.paragraphs else re.sub(r"#\d+$", "", article.id)
+    keys, paragraphs = {}, 0
+    for position, block in enumerate(article.blocks):
+        if isinstance(block, str):
+            paragraphs += 1
+        else:
+            file = block.path or block.features or block.url or position
+            keys[position] = f"{name}\n{paragraphs}\n{file}\n{block.split or article.split}"
+    return keys
+
+
+def notice_outside(files: Iterable[Path], folder: Path, fate: str) -> None:
+    """An absolute path, "../" or a link leads anywhere, and the paths may be someone else's."""
+    home = os.path.realpath(folder)
+    real = (Path(os.path.realpath(file)) for file in files)
+    if outside := [file for file in real if not file.is_relative_to(home)]:
+        notice(
+            f"Warning: {len(outside):,} file(s) lie outside {folder}, such as "
+            f"{printable(str(outside[0]))}. They {fate}."
+        )
 
 
 def parse_article(record: Any) -> Article:
@@ -198,7 +228,11 @@ class CorpusWriter:
             raise UserError(f"two articles have the id {article.id!r}; rename or remove one")
         self.ids.add(article.id)
         self.pictures += len(article.pictures)
-        self.file.write(json.dumps(article_record(article), ensure_ascii=False) + "\n")
+        line = json.dumps(article_record(article), ensure_ascii=False) + "\n"
+        if len(line.encode()) > MAX_LINE_BYTES:
+            limit = MAX_LINE_BYTES // 10**6
+            raise UserError(f"article {article.id!r} is larger than {limit} MB; split it")
+        self.file.write(line)
 
     def place(self, relative: str) -> Path:
         """Where to write the corpus file that articles call `relative`."""

@@ -34,6 +34,7 @@ def load_image(path: Path) -> Image.Image:
     if path.stat().st_size > MAX_BYTES:
         raise BadImage(f"larger than {MAX_BYTES // 10**6} MB")
     try:
+        _admit_heic(path)
         with warnings.catch_warnings(action="ignore"), _open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -51,6 +52,15 @@ def load_image(path: Path) -> Image.Image:
         raise BadImage("damaged or cut off") from error
 
 
+def _admit_heic(path: Path) -> None:
+    """By its first bytes, as phones' pictures often get the name .jpg on their way."""
+    with path.open("rb") as file:
+        if file.read(12)[4:].startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1")):
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()
+
+
 def _upright(image: Image.Image) -> Image.Image:
     """Pillow's exif_transpose writes all the tags anew, and fails on any of an unusual type."""
     turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -61,8 +71,19 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey to white and shows what transparency hides."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _eight_bits(grey: np.ndarray) -> np.ndarray:
+    """No file says which value is white: 1, 255 or 65,535 if the values suit one, else the most."""
+    values = grey.astype(np.float32)
+    values[~(np.abs(values) < 1e30)] = 0  # NaN, infinity and other marks for "no data"
+    black, white = min(0, values.min()), values.max()
+    if black == 0 and 65535 / 16 < white <= 65535:
+        return (values // 256).astype(np.uint8)
+    white = next((usual for usual in (1, 255) if usual / 16 < white <= usual), white)
+    return ((values - black) * (255 / (white - black or 1))).round().astype(np.uint8)

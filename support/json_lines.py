@@ -1,6 +1,7 @@
 """JSON and JSON Lines, with a mistake named by its file and its line."""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,8 @@ def blame(path: Path, line: int, cure: str = MEND) -> Iterator[None]:
         raise UserError(f"{path}, line {line}: not UTF-8 text; {cure}") from error
     except (ValueError, RecursionError) as error:
         cause = "nested too deeply" if isinstance(error, RecursionError) else str(error)
+        if "int_max_str_digits" in cause:
+            cause = f"a number has more than {sys.get_int_max_str_digits():,} digits"
         raise UserError(f"{path}, line {line}: {cause}; {cure}") from error
 
 

@@ -10,6 +10,7 @@ from typing import Any
 WEB = ("addresses", "blocks", "collect", "figures", "layout", "markup", "page")
 PIPELINE = ("evaluation", "examples", "features", "judges", "trained", "warm_start")
 FLAGS = ("add_decoding_flags", "add_flags", "given", "numbers")
+SHEETS = ("HEADERS", "DELIMITERS", "MAX_TITLE_ROWS", "simplify", "find_header", "split_cells")
 MOVES = {  # a module, or module:name
     **{f"extras.{name}": f"pipeline.{name}" for name in PIPELINE},
     **{f"extras.{n}": f"experiments.{n}" for n in ("bench", "bootstrap", "outcomes", "tables")},
@@ -28,6 +29,7 @@ MOVES = {  # a module, or module:name
     "extras.traces": "report.traces",
     "extras.whole_runs": "experiments.timed_training",
     "sources.loose": "sources.user_files",
+    **{f"sources.table:{name}": f"sources.sheets:{name}" for name in SHEETS},
     "sources.table1": "sources.corpus_statistics",
     "support.captions_file": "sources.captions_file",
     "support.captions_file:LINE_END": "sources.files:LINE_END",
