@@ -8,11 +8,13 @@ Shapes: B images, U distinct texts, S items in a context, D its feature width, K
 Departures from the paper:
 - RoBERTa-large is 1024 wide, not 2048, and the mix covers its embeddings too: 25 states.
 - The whole picture is scaled to a square, so that every patch has a place in it.
+- A vision encoder from the hub can take the ResNet's place, with its own scaling.
 - An image may have no face or no object, so those contexts begin with a learned "nothing".
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from PIL.Image import Image, Resampling
 from torch import Tensor, nn
 
 from support import pretrained
+from support.device import autocast, cast_for_amp
 from support.presets import Config
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -53,13 +56,30 @@ class PictureEncoder:
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
+        self.from_hub = not pretrained.is_plain_resnet(config.image_model)
 
-    @torch.no_grad()
     def grid(self, images: list[Image]) -> list[Tensor]:
         """Encoder 2: the ResNet's last block before pooling; 7 x 7 patches at 224 pixels."""
-        size = self.config.image_size
-        maps = self.resnet(self.pixels(images, size, size))  # (B, D, 7, 7)
-        return list(maps.flatten(2).transpose(1, 2))  # B x (49, D)
+        return list(self.look(self.scaled(images, self.config.image_size))[0])  # B x (49, D)
+
+    @torch.no_grad()
+    def look(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, height, width, 3) bytes -> the patches, (B, S, D), and the whole picture, (B, D)."""
+        if not self.from_hub:
+            maps = self.resnet(standard(scaled.to(self.device), IMAGENET_MEAN, IMAGENET_STD))
+            whole = maps.mean((2, 3))
+        else:
+            mean, std = self.processor.image_mean, self.processor.image_std
+            with autocast(self.device, self.config.cpu_amp):
+                output = self.vision(standard(scaled.to(self.device), mean, std))
+            maps, whole = output.last_hidden_state.float(), output.pooler_output
+            if maps.dim() == 3:  # a Transformer's tokens: any class token, then the patches
+                side = isqrt(maps.shape[1])
+                whole = maps[:, 0] if maps.shape[1] > side**2 else whole
+                maps = maps[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+        if self.config.image_grid:
+            maps = F.adaptive_avg_pool2d(maps, self.config.image_grid)  # (B, D, side, side)
+        return maps.flatten(2).transpose(1, 2), whole.flatten(1).float()
 
     @torch.no_grad()
     def find_faces(self, image: Image) -> Tensor:
@@ -87,7 +107,8 @@ class PictureEncoder:
         size, confidence = self.config.detector_size, self.config.confidence
         if self.config.detector.endswith(".pt"):
             options = {"imgsz": size, "conf": confidence, "iou": 0.6, "device": self.device}
-            boxes = self.yolo.predict(image, verbose=False, **options)[0].boxes.xyxy
+            with pretrained.undisturbed():
+                boxes = self.yolo.predict(image, verbose=False, **options)[0].boxes.xyxy
             return boxes[: self.config.max_objects].cpu()
         width, height = (max(32, round(side * size / max(image.size))) for side in image.size)
         output = self.detr(self.pixels([image], width, height))
@@ -102,7 +123,18 @@ class PictureEncoder:
         """Encoder 4, second half: the ResNet's pooled features of each crop, (K, D)."""
         size = self.config.crop_size
         parts = [crops[i : i + CROPS_AT_ONCE] for i in range(0, len(crops), CROPS_AT_ONCE)]
-        return torch.cat([self.resnet(self.pixels(p, size, size)).mean((2, 3)) for p in parts])
+        return torch.cat([self.look(self.scaled(p, size))[1] for p in parts])
+
+    def scaled(self, images: list[Image], size: int) -> Tensor:
+        """As the image model wants them: (B, height, width, 3) bytes, on the CPU."""
+        if not self.from_hub:
+            return resized(images, size, size)
+        # A strip would become huge if only its short side were scaled.
+        bounded = [
+            i.resize((min(i.width, 4 * i.height), min(i.height, 4 * i.width))) for i in images
+        ]
+        ready = self.processor(bounded, do_rescale=False, do_normalize=False, return_tensors="pt")
+        return ready.pixel_values.permute(0, 2, 3, 1).byte()
 
     def pixels(
         self,
@@ -113,10 +145,17 @@ class PictureEncoder:
         std: Any = IMAGENET_STD,
     ) -> Tensor:
         """Scale and standardise: (B, 3, height, width)."""
-        scaled = [image.resize((width, height), Resampling.BILINEAR) for image in images]
-        arrays = np.stack([np.asarray(image) for image in scaled])
-        values = torch.from_numpy(arrays).to(self.device) / 255
-        return ((values - values.new_tensor(mean)) / values.new_tensor(std)).permute(0, 3, 1, 2)
+        return standard(resized(images, width, height).to(self.device), mean, std)
+
+    @cached_property
+    def vision(self) -> Any:
+        model = pretrained.load_vision(self.config.image_model).to(self.device)
+        cast_for_amp(model, self.device, self.config.cpu_amp)
+        return model
+
+    @cached_property
+    def processor(self) -> Any:
+        return pretrained.load_processor(self.config.image_model)
 
     @cached_property
     def resnet(self) -> nn.Module:
@@ -139,6 +178,16 @@ class PictureEncoder:
     @cached_property
     def yolo(self) -> Any:
         return pretrained.load_yolo(self.config.detector)
+
+
+def resized(images: list[Image], width: int, height: int) -> Tensor:
+    arrays = [np.asarray(image.resize((width, height), Resampling.BILINEAR)) for image in images]
+    return torch.from_numpy(np.stack(arrays))
+
+
+def standard(scaled: Tensor, mean: Any, std: Any) -> Tensor:
+    values = scaled / 255
+    return ((values - values.new_tensor(mean)) / values.new_tensor(std)).permute(0, 3, 1, 2)
 
 
 class Context(NamedTuple):

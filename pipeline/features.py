@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image, Resampling, fromarray
+from PIL.Image import Image
 from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -77,7 +77,10 @@ class PictureFeatures:
         self.config, self.cache = config, cache
         self.encoder = PictureEncoder(config, device)
         self.live = False  # whether image grids are computed at each use, for want of disk
-        resnet = model_identity(config.image_model)
+        self.nothing: dict[str, Tensor] = {}  # by part, a table with no row
+        resnet: object = model_identity(config.image_model)
+        if self.encoder.from_hub or config.image_grid:
+            resnet = resnet, config.image_grid, config.cpu_amp
         self.makers = {  # everything that decides a cached value, besides the picture
             "image": (resnet, config.image_size),
             "faces": (resnet, config.crop_size, model_identity(config.face_model)),
@@ -150,16 +153,15 @@ class PictureFeatures:
         """A part of a batch, on the CPU, as a worker can make it. A live grid is still pixels."""
         if not (self.live and part == "image"):
             return padded([each["features"] for each in self.get(part, sources)], CPU)
-        size = (self.config.image_size,) * 2
-        pixels = np.stack([np.asarray(s.image.resize(size, Resampling.BILINEAR)) for s in sources])
-        return Context(torch.from_numpy(pixels), torch.ones(len(sources), 1, dtype=torch.bool))
+        pixels = self.encoder.scaled([source.image for source in sources], self.config.image_size)
+        return Context(pixels, torch.ones(len(sources), 1, dtype=torch.bool))
 
     def finish(self, read: Context) -> Context:
         """The features of what `read` gave, on the device."""
         if read.features.dtype != torch.uint8:
             return moved(read, self.encoder.device)
         with in_fp32(self.encoder.device):
-            grids = self.encoder.grid([fromarray(each) for each in read.features.numpy()])
+            grids, _ = self.encoder.look(read.features)
         return padded([grid.half() for grid in grids], self.encoder.device)  # as the cache rounds
 
     def get(self, part: str, sources: Sequence[Source]) -> list[dict[str, Tensor]]:
@@ -207,16 +209,23 @@ class PictureFeatures:
         return {"faces": self.config.max_faces, "objects": self.config.max_objects}.get(part)
 
     def _grids(self, sources: list[Source]) -> list[bytes]:
-        with in_fp32(self.encoder.device):
-            grids = self.encoder.grid([source.image for source in sources])
-        return [pack(g, size=torch.tensor(s.image.size)) for g, s in zip(grids, sources)]
+        """A hub encoder also gives a vector for the `whole` picture."""
+        encoder, images = self.encoder, [source.image for source in sources]
+        sizes = [torch.tensor(image.size) for image in images]
+        if encoder.from_hub:
+            looked = zip(*encoder.look(encoder.scaled(images, self.config.image_size)), sizes)
+            return [pack(grid, whole=whole.cpu(), size=size) for grid, whole, size in looked]
+        with in_fp32(encoder.device):
+            return [pack(grid, size=size) for grid, size in zip(encoder.grid(images), sizes)]
 
     def _crops(self, part: str, sources: list[Source]) -> list[bytes]:
         boxes = [inside(self._boxes(part, s), s.image) for s in sources]
         crops = [s.image.crop(box) for s, each in zip(sources, boxes) for box in each.tolist()]
         embed = self.encoder.faces if part == "faces" else self.encoder.objects
         # With no crop at all, one stand-in tells the width of the empty tables.
-        features = embed(crops or [sources[0].image])[: len(crops)]
+        if not crops and part not in self.nothing:
+            self.nothing[part] = embed([sources[0].image])[:0]
+        features = embed(crops) if crops else self.nothing[part]
         tables = features.split([len(each) for each in boxes])
         return [pack(table, boxes=each) for table, each in zip(tables, boxes)]
 

@@ -48,16 +48,20 @@ def cpu_has_bf16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def amp_type(device: torch.device, cpu_amp: bool) -> torch.dtype | None:
+    on_cpu = cpu_amp and device.type == "cpu" and cpu_has_bf16()
+    return torch.bfloat16 if on_cpu else half_precision(device)
+
+
 def autocast(device: torch.device, cpu_amp: bool = False) -> AbstractContextManager[object]:
     """AMP on CUDA. With `cpu_amp`, also on a CPU that gains by it."""
-    on_cpu = cpu_amp and device.type == "cpu" and cpu_has_bf16()
-    dtype = torch.bfloat16 if on_cpu else half_precision(device)
+    dtype = amp_type(device, cpu_amp)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
-def cast_for_amp(frozen: nn.Module, device: torch.device) -> None:
+def cast_for_amp(frozen: nn.Module, device: torch.device, cpu_amp: bool = False) -> None:
     """Cast a frozen model's matrices once, as AMP would at every step. It then needs AMP."""
-    if dtype := half_precision(device):
+    if dtype := amp_type(device, cpu_amp):
         for module in frozen.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)

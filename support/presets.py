@@ -50,9 +50,12 @@ class Config:
     mix_layers: bool = encoder(True, "learn a mix of all the text encoder's states, not the last")
     cache_text: bool = encoder(True, "keep the text encoder's states on disk")
     image_model: str = encoder(
-        "timm/resnet18.a1_in1k", "a ResNet: timm hub name, torchvision name or weights file"
+        "timm/resnet18.a1_in1k",
+        "a hub vision encoder or folder; or a ResNet of timm, torchvision or a file",
     )
-    image_size: int = encoder(128, "pixels a side; the grid has a patch for every 32", least=32)
+    image_size: int = encoder(
+        128, "pixels a side for a ResNet; a hub encoder has its own", least=32
+    )
     crop_size: int = encoder(64, "pixels a side of a face or object for the ResNet", least=32)
     face_model: str = encoder("resnet", "resnet (the image model), vggface2, or a FaceNet file")
     detector: str = encoder("facebook/detr-resnet-50", "a DETR hub name or folder, or a YOLO .pt")
@@ -111,6 +114,7 @@ class Config:
     scst_epsilon: float = mssrd(
         1e-8, "Adam's ε in SCST; a larger one spares rare words", least=1e-12
     )
+    image_grid: int = encoder(0, "pool the image's patches to so many a side; 0 keeps them all")
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from inspect import signature
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -15,6 +18,7 @@ from torch import nn
 from support.console import UserError
 
 YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+RESNET = re.compile(r"resnet(18|34|50|101|152)(?![a-z\d])")
 
 
 @contextmanager
@@ -97,6 +101,31 @@ def load_text_encoder(name: str, tokens: int) -> Any:
     return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
+def is_plain_resnet(name: str) -> bool:
+    """Whether it is torchvision's class, from there, timm or a file. The rest are transformers'."""
+    path = Path(name)
+    return path.is_file() or bool(RESNET.search(path.name) and not path.is_dir())
+
+
+def load_processor(name: str) -> Any:
+    from transformers import AutoImageProcessor
+
+    with loading(name, "--image-model"):
+        return from_hub(AutoImageProcessor.from_pretrained, name)
+
+
+def load_vision(name: str) -> Any:
+    """A vision encoder, such as DINOv2, ViT or ResNet, or the picture half of a SigLIP."""
+    from transformers import AutoModel
+
+    with loading(name, "--image-model"):
+        model = hub_model(AutoModel, name)
+        model = getattr(model, "vision_model", model)
+        if "pixel_values" not in signature(model.forward).parameters:
+            raise ValueError("it is not a vision model")
+    return model
+
+
 def load_resnet(name: str) -> nn.Module:
     """A torchvision ResNet up to its last block: images (B, 3, H, W) to (B, D, H/32, W/32)."""
     from huggingface_hub import hf_hub_download
@@ -104,7 +133,7 @@ def load_resnet(name: str) -> nn.Module:
     from torchvision import models
 
     with loading(name, "--image-model"):
-        size = re.search(r"resnet(18|34|50|101|152)(?![a-z\d])", Path(name).name)
+        size = RESNET.search(Path(name).name)
         if not size:
             raise ValueError("the name must hold one of resnet18, 34, 50, 101 and 152")
         if name == size[0]:
@@ -156,9 +185,24 @@ def load_yolo(name: str) -> Any:
             if not file.is_file():
                 torch.hub.download_url_to_file(f"{YOLO_RELEASE}/{name}", str(file))
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+        os.environ.update(ULTRALYTICS_SAFE_LOAD="1")  # or it unpickles whatever the file holds
         os.environ.setdefault("YOLO_CONFIG_DIR", str(home))
-        originals = Image.open, torch.save  # the import replaces both, for the whole process
-        from ultralytics import YOLO
+        with undisturbed(), TemporaryDirectory() as scratch:
+            from ultralytics import YOLO
 
-        Image.open, torch.save = originals
-        return YOLO(file.resolve())
+            # It rewrites names: yolov3.pt becomes yolov3u.pt, and a path loses its apostrophes.
+            return YOLO(shutil.copyfile(file, Path(scratch, "detector.pt")))
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Put back what ultralytics changes for the whole process."""
+    kept, threads = (Image.open, torch.save), torch.get_num_threads()
+    unset = not os.environ.get("OMP_NUM_THREADS")
+    try:
+        yield
+    finally:
+        Image.open, torch.save = kept
+        torch.set_num_threads(threads)
+        if unset:
+            os.environ.pop("OMP_NUM_THREADS", None)

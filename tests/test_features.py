@@ -180,6 +180,7 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr(os, "environ", dict(os.environ, TORCH_HOME=str(tmp_path)))
+    threads, _ = torch.get_num_threads(), os.environ.pop("OMP_NUM_THREADS", None)
     (tmp_path / "broken.pt").write_text("not a model")
     with pytest.raises(UserError, match="--detector"):
         pretrained.load_yolo(str(tmp_path / "broken.pt"))
@@ -194,6 +195,22 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
     assert (Image.open, torch.save) == originals
     with pytest.raises(Image.UnidentifiedImageError):
         Image.open(io.BytesIO(b"<html>"))
+    assert torch.get_num_threads() == threads and "OMP_NUM_THREADS" not in os.environ
+
+    odd = tmp_path / "Ann's models/yolov3.pt"
+    odd.parent.mkdir()
+    shutil.copy(tmp_path / "yolo.pt", odd)
+    again = PictureEncoder(replace(config, detector=str(odd)), CPU).find_objects(sources[0].image)
+    assert torch.equal(again, boxes) and not calls
+
+    class Runs:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Runs()}, odd)
+    with pytest.raises(UserError, match="--detector"):
+        pretrained.load_yolo(str(odd))
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_real_detectors_find_the_people_in_a_photograph(downloads):
@@ -202,7 +219,7 @@ def test_the_real_detectors_find_the_people_in_a_photograph(downloads):
     photograph = load_image(
         distribution("ultralytics-opencv-headless").locate_file("ultralytics/assets/bus.jpg")
     )
-    encoder = PictureEncoder(preset(preset="warm"), CPU)
+    encoder = PictureEncoder(preset(), CPU)
     faces, objects = encoder.find_faces(photograph), encoder.find_objects(photograph)
     assert len(faces) == 2 and len(objects) >= 4
     for face in faces:  # each lies in a box that is taller than wide: a person's
@@ -214,3 +231,43 @@ def test_roberta_large_gives_25_states_for_512_tokens(downloads):
     tokens = torch.randint(4, 50_000, (1, 512))
     states = TextEncoder(preset(preset="paper"), CPU)(tokens, torch.ones_like(tokens))
     assert [state.shape for state in states] == [(1, 512, 1024)] * 25
+
+
+@pytest.mark.parametrize("kind", ["Siglip", "Dinov2", "ViT", "ResNet"])
+def test_a_hub_encoder_gives_what_transformers_does_with_its_own_processor(
+    tiny, sources, tmp_path, kind
+):
+    import transformers as hf
+
+    folder, sizes = str(tmp_path / kind), {"hidden_size": 16, "num_attention_heads": 2}
+    sizes |= {"num_hidden_layers": 1, "image_size": 64, "patch_size": 16}
+    crop = {"size": {"shortest_edge": 80}, "crop_size": {"height": 64, "width": 64}}
+    if kind == "Siglip":
+        folder = tiny.siglip
+    else:
+        shape, processor = {
+            "Dinov2": (sizes, hf.BitImageProcessor(**crop)),
+            "ViT": (sizes, hf.ViTImageProcessor(size={"height": 64, "width": 64})),
+            "ResNet": ({"hidden_sizes": [16] * 4}, hf.ConvNextImageProcessor(size=crop["size"])),
+        }[kind]
+        hf.AutoModel.from_config(getattr(hf, f"{kind}Config")(**shape)).save_pretrained(folder)
+        processor.save_pretrained(folder)
+    model, source = hf.AutoModel.from_pretrained(folder), sources[0]
+    pixels = hf.AutoImageProcessor.from_pretrained(folder)(source.image, return_tensors="pt")
+    with torch.no_grad():
+        states = getattr(model, "vision_model", model)(**pixels).last_hidden_state[0]
+    patches = states.flatten(1).T if kind == "ResNet" else states[-16:]
+
+    ours = pictures(tiny, image_model=folder)
+    assert_close(ours.get("image", [source])[0]["features"].float(), patches, atol=5e-3, rtol=5e-3)
+    assert ours.get("objects", [source])[0]["features"].shape == (2, 16)
+    cached, ours.live = ours.read("image", [source]), True
+    assert_close(ours.finish(ours.read("image", [source])), cached)
+    pooled = pictures(tiny, image_model=folder, image_grid=1).get("image", [source])[0]
+    assert_close(pooled["features"][0].float(), patches.mean(0), atol=5e-3, rtol=5e-3)
+    assert len(ours.encoder.grid([Image.new("RGB", (1, 5000))])[0]) == len(patches)
+
+
+def test_a_text_model_is_no_image_model(tiny, sources):
+    with pytest.raises(UserError, match="could not load.*--image-model"):
+        pictures(tiny, image_model=tiny.roberta).get("image", sources[:1])

@@ -143,6 +143,19 @@ class Tiny:
         return str(self.folder / "resnet18.pt")
 
     @cached_property
+    def siglip(self):
+        from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel
+
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+        sizes["num_attention_heads"] = 2
+        ids = {"vocab_size": len(self.tokenizer), "bos_token_id": 0, "eos_token_id": 2}
+        config = SiglipConfig(text_config=sizes | ids, vision_config=sizes | {"image_size": 64})
+        SiglipImageProcessor(size={"height": 64, "width": 64}).save_pretrained(
+            self.folder / "siglip"
+        )
+        return self.saved("siglip", SiglipModel, config)
+
+    @cached_property
     def tagger(self):
         """A spaCy pipeline that knows the toy corpus's names, and only those."""
         import spacy
