@@ -8,7 +8,8 @@ Shapes: B images, C candidates, T tokens, D width, V vocabulary, G windows of W 
 Where the paper is silent or slips:
 - GenScore is the mean log-probability of a candidate's own tokens; Fig. 3 prints the first one's.
 - Coherence scores are log-probabilities too. A lone caption's horizontal score is 0.
-- An article is cut into windows of W that do not overlap.
+- An article is cut into windows of W that do not overlap. With `--span`, the search runs on
+  across their edges, and scores every pair that some window of W would hold.
 """
 
 from collections import defaultdict
@@ -17,6 +18,7 @@ from math import inf
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from coherence import ConCaps
@@ -49,7 +51,7 @@ def word_level(
     # One empty caption for each image, since C equal ones would stay equal.
     written, last = prompt[..., :0], states[:, :, -1]  # (B, 1, 0), (B, 1, D)
     totals = lengths = torch.zeros(len(text), 1, device=text.device)
-    done, end_states = totals.bool(), last
+    done, finished = totals.bool(), []
 
     while not done.all():
         # Extend each beam by its C likeliest words: (B, C, C).
@@ -62,13 +64,24 @@ def word_level(
         parent, word, totals = keep_best(words, totals, lengths, beams)
         written, lengths, done = written[parent], lengths[parent], done[parent]
 
-        # Read the new word. A beam's state is kept from the step at which it reads </s>.
+        # Read the new word. A caption that ends is set aside, as others may yet push it out.
         past = [kept[parent] for kept in past] if beams > 1 else past
         states, past = decoder(word[..., None], memory, past, prompt.shape[2] + written.shape[2])
         written, last = torch.cat([written, word[..., None]], 2), states[:, :, 0]
-        end_states = torch.where(done[..., None], end_states[parent], last)
-        done = done | (word == vocabulary.end) | ~totals.isfinite()
-    return Candidates(written, totals / lengths, end_states)
+        ends = ~done & (word == vocabulary.end)
+        finished.append(Candidates(written, (totals / lengths).masked_fill(~ends, -inf), last))
+        done = done | ends | ~totals.isfinite()
+    return likeliest(finished, vocabulary.pad)
+
+
+def likeliest(steps: list[Candidates], pad: int) -> Candidates:
+    """The best C of the captions that ended at any step."""
+    images, beams, length = steps[-1].tokens.shape
+    padded = [F.pad(step.tokens, (0, length - step.tokens.shape[2]), value=pad) for step in steps]
+    _, scores, states = zip(*steps)
+    every = [torch.cat(parts, 1) for parts in (padded, scores, states)]  # (B, steps · C, ·)
+    best = every[1].topk(beams).indices
+    return Candidates(*(part[torch.arange(images)[:, None], best] for part in every))
 
 
 def keep_best(
@@ -111,25 +124,27 @@ def penalise_trigrams(scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
     return scores.scatter_add(-1, tokens[..., 2:], -penalty * same.to(scores.dtype))
 
 
-def caption_level(single: Tensor, pairs: Tensor, beams: int) -> Tensor:
+def caption_level(single: Tensor, pairs: Tensor, beams: int, reach: int = 0) -> Tensor:
     """ConCaps Fig. 3, step 2: which candidate each image gets, (G, W).
 
     single[g, i, a]       SingleCaptionScore of candidate a of image i
     pairs[g, i, j, a, b]  the horizontal score of that candidate before candidate b of image j
+    reach                 if set, only images that are fewer places apart make a pair
     """
     windows, images, candidates = single.shape
     window = torch.arange(windows, device=single.device)[:, None]
     paths = single.new_zeros(windows, 1, 0, dtype=torch.long)  # (G, K, images so far)
     single_sum = pair_sum = single.new_zeros(windows, 1)  # (G, K)
+    pair_count = 0
 
     for j in range(images):
         # Extend every path by every candidate of image j: (G, K, C).
         single_sum = single_sum[..., None] + single[:, None, j]
         pair_sum = pair_sum[..., None].expand_as(single_sum)
-        for i in range(j):
-            pair_sum = pair_sum + pairs[window, i, j, paths[..., i]]
+        for i in range(max(0, j + 1 - (reach or images)), j):
+            pair_sum, pair_count = pair_sum + pairs[window, i, j, paths[..., i]], pair_count + 1
         # CapSeqScore = the mean over its captions + the mean over its pairs
-        scores = (single_sum / (j + 1) + pair_sum / max(1, j * (j + 1) // 2)).flatten(1)
+        scores = (single_sum / (j + 1) + pair_sum / max(1, pair_count)).flatten(1)
         best = scores.topk(min(beams, scores.shape[1])).indices
         paths = torch.cat([paths[window, best // candidates], best[..., None] % candidates], 2)
         single_sum = single_sum.flatten(1)[window, best]
@@ -152,5 +167,6 @@ def choose(model: ConCaps, found: Candidates, sizes: Sequence[int], config: Conf
         earlier = states[:, :, None, :, None]  # (G, W, 1, C, 1, D)
         later = states[:, None, :, None, :]  # (G, 1, W, 1, C, D)
         pairs = config.horizontal_weight * model.horizontal_score(earlier, later)
-        choices[rows] = caption_level(single[rows], pairs, config.caption_beam)
+        reach = config.window if config.span else 0
+        choices[rows] = caption_level(single[rows], pairs, config.caption_beam, reach)
     return choices

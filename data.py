@@ -12,6 +12,7 @@ Departures from the paper:
 - A window that does not fit in a batch is cut, and its rest opens the next batch.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count, islice, zip_longest
@@ -28,6 +29,7 @@ from support.sentences import sentences
 from support.vocabulary import Tokens
 
 FAKED_TYPES = ("PERSON", "ORG", "GPE", "DATE")
+REACH = 10_000  # characters at each end of a paragraph: more than any context holds
 
 Encode = Callable[[str], list[int]]
 
@@ -62,26 +64,25 @@ def nearest_text(article: Article, position: int, encode: Encode, limit: int) ->
 
     BART tends to copy the start of its input, so that is where the likeliest source belongs.
     """
-    before, after = (list(paragraphs(article, position, way)) for way in (-1, +1))
-    turns = chain.from_iterable(zip_longest(after, before[1:]))
-    parts = filter(None, chain(before[:1], [without_captions(article.title, article)], turns))
+    before, after = (paragraphs(article, position, way) for way in (-1, +1))
+    first = [next(before, ""), without_captions(article.title, article)]
+    parts = filter(None, chain(first, chain.from_iterable(zip_longest(after, before))))
     tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
     return list(islice(tokens, limit))
 
 
 def paragraphs(article: Article, position: int, way: int) -> Iterator[str]:
     """The paragraphs on one side of a picture, nearest first."""
-    texts = (block for block in article.blocks[position::way] if isinstance(block, str))
-    return filter(None, (without_captions(text, article) for text in texts))
+    places, split = article.places, bisect(article.places, position)
+    side = range(split, len(places)) if way > 0 else reversed(range(split))
+    return filter(None, (without_captions(str(article.blocks[places[i]]), article) for i in side))
 
 
 def without_captions(text: str, article: Article) -> str:
-    """The model must not read its answer. A word or two, such as a name, may stay in a sentence."""
-    text = " ".join(text.split())
-    for words in (picture.caption.split() for picture in article.pictures):
-        if len(words) > 2 or text == " ".join(words):
-            text = text.replace(" ".join(words), "").strip()
-    return text
+    """The model must not read its answer. A name or a short phrase may stay in a sentence."""
+    if len(text) > 2 * REACH:
+        text = f"{text[:REACH]} {text[-REACH:]}"
+    return article.quotes.removed(text)
 
 
 def shortened(caption: str, encode: Encode, limit: int) -> str:

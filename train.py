@@ -48,8 +48,11 @@ def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bo
     def terms(batch: Any, step: int) -> dict[str, Tensor]:
         return data.model(*data.tensors(batch, step))  # eq. 13: ConCaps.forward in coherence.py
 
+    def clip(weights: list[nn.Parameter]) -> None:
+        for together in [[weight] for weight in weights] if config.clip_each else [weights]:
+            nn.utils.clip_grad_norm_(together, config.clip)
+
     rate = partial(concaps.learning_rate, config)
-    clip = partial(nn.utils.clip_grad_norm_, max_norm=config.clip)
     return data.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6))
 
 

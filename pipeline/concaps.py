@@ -1,9 +1,9 @@
 """ConCaps put to work: from articles to its tensors, to captions, and to what train.py needs."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import accumulate, chain, groupby, islice, repeat
+from math import inf
 from random import Random
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 import data
 from beam import Candidates, choose, word_level
-from coherence import ConCaps, reads_fakes
+from coherence import ConCaps, end_states, reads_fakes
 from decoder import Memory
 from encoders import Context, Encoded
 from metrics import quick_cider
@@ -103,25 +103,53 @@ class Captioner:
 
     def captions(self, articles: list[list[Example]], decode: str) -> dict[str, list[str]]:
         """The same, by the name of the decoding. `two-level` gives `beam` too, at no cost."""
-        self.inputs.fill(*articles)
-        windows, at_once = self.windows(articles), max(1, AT_ONCE // self.config.window)
-        captions = defaultdict(list)
-        for i in progress(range(0, len(windows), at_once), desc="decoding", delay=3, leave=False):
-            _, found, choices = self.search(windows[i : i + at_once], greedy=decode == "greedy")
-            for row, choice in zip(found.tokens.tolist(), choices.tolist()):
-                captions["two-level"].append(self.vocabulary.decode(row[choice]))
-                captions["beam"].append(self.vocabulary.decode(row[0]))
+        found = list(self.candidates(articles, greedy=decode == "greedy"))
+        plain = [texts[0] for texts, _, _ in found]
         if decode == "two-level":
-            return {name: captions[name] for name in ("beam", "two-level")}
-        return {decode: captions["beam"]}
+            return {"beam": plain, "two-level": [texts[choice] for texts, _, choice in found]}
+        return {decode: plain}
+
+    def ranked(
+        self,
+        articles: list[list[Example]],
+        kept: list[str] | None = None,
+        decode: str = "two-level",
+    ) -> list[list[tuple[str, float]]]:
+        """Each example's distinct candidates with their GenScores, the chosen one first.
+
+        A caption in `kept` is its example's only candidate, so the others must fit in with it.
+        """
+        ranked = []
+        for texts, scores, choice in self.candidates(articles, kept, decode == "greedy"):
+            distinct = {texts[choice]: scores[choice]} if decode == "two-level" else {}
+            for text, score in zip(texts, scores):
+                if score > -inf or not distinct:
+                    distinct.setdefault(text, score)
+            ranked.append(list(distinct.items()))
+        return ranked
+
+    def candidates(
+        self, articles: list[list[Example]], kept: list[str] | None = None, greedy: bool = False
+    ) -> Iterator[tuple[list[str], list[float], int]]:
+        """For each example: its candidates, their scores, and the caption level's choice."""
+        self.inputs.fill(*articles)
+        at_once = AT_ONCE * 3 // max(3, self.config.beam)
+        given = chain(kept or (), repeat(""))
+        for part in progress(list(parts(self.windows(articles), at_once)), delay=3, leave=False):
+            own = list(islice(given, sum(map(len, part))))
+            _, found, choices = self.search(part, greedy, own)
+            for mine, rows, scores, choice in zip(own, found.tokens, found.scores, choices):
+                texts = [mine or self.vocabulary.decode(row) for row in rows.tolist()]
+                yield texts, scores.tolist(), int(choice)
 
     def windows(self, articles: list[list[Example]]) -> list[list[Example]]:
-        size = self.config.window
+        """The pictures that are searched together."""
+        size = self.config.span or self.config.window
         return [a[i : i + size] for a in articles for i in range(0, len(a), size)]
 
     @torch.no_grad()
     def search(
-        self, windows: list[list[Example]], greedy: bool = False
+        self, windows: list[list[Example]], greedy: bool = False, kept: Sequence[str] = ()
     ) -> tuple[Memory, Candidates, Tensor]:
         """Both levels of Fig. 3: what the decoder saw, the candidates, and each image's choice."""
         config, examples = self.config, list(chain(*windows))
@@ -132,7 +160,18 @@ class Captioner:
             found = word_level(
                 self.model.decoder, memory, beams, config.repeat_penalty, config.min_tokens, bias
             )
+            if rows := [row for row, text in enumerate(kept) if text]:
+                found.states[rows] = self.end_states(memory, kept)[rows, None]
+                found.scores[rows, 0], found.scores[rows, 1:] = 0, -inf
             return memory, found, choose(self.model, found, list(map(len, windows)), config)
+
+    def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
+        """What the coherence heads see of these captions, one for each image: (B, D)."""
+        tokens, limit = self.vocabulary.tokens, self.config.max_tokens
+        texts = (data.shortened(text[: data.REACH], self.inputs.pieces, limit) for text in captions)
+        rows = ([*tokens.prompt, *self.vocabulary.encode(t)[:limit], tokens.end] for t in texts)
+        read = data.pad_rows(rows, tokens.pad)[:, None].to(self.inputs.device)
+        return end_states(self.model.decoder(read, memory)[0], read, tokens.end)[:, 0]
 
     def grounding(self, examples: list[Example]) -> Tensor:
         """Beyond the paper: a bias against the tokens that an image's text lacks, (B, 1, V).
@@ -151,6 +190,13 @@ class Captioner:
         encoded = self.inputs.encode(examples)
         check_widths(widths(encoded), self.setup.widths)
         return self.model.remember(encoded)
+
+
+def parts(windows: list[list[Example]], images: int) -> Iterator[list[list[Example]]]:
+    """Whole windows, with about so many images at a time."""
+    ends = accumulate(map(len, windows))
+    for _, part in groupby(windows, lambda _: (next(ends) - 1) // max(1, images)):
+        yield list(part)
 
 
 def tagger_for(config: Config) -> Tagger:

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import data
-import pipeline.concaps
-from coherence import coherence_score, end_states, weights
+from coherence import coherence_score, weights
+from pipeline.concaps import AT_ONCE, Captioner, Inputs, Targets, tagger_for
 from pipeline.examples import Example, Split
 from support.console import UserError, notice, progress
 from support.device import autocast
@@ -34,9 +33,7 @@ class Judge:
                 f"with --lambdas {LAMBDAS['horicoh1']} or {LAMBDAS['horicoh2']}"
             )
         self.key = terms[0]
-        self.reader = pipeline.concaps.Captioner(
-            pipeline.concaps.Inputs(config, device), best["setup"]
-        )
+        self.reader = Captioner(Inputs(config, device), best["setup"])
         self.reader.model.load_state_dict(best["model"])
         self.head = self.reader.model.heads[self.key]
 
@@ -44,17 +41,11 @@ class Judge:
     def states(self, articles: list[list[Example]], captions: list[str]) -> Tensor:
         """Each caption's end state, when it is read with its picture and its text: (B, D)."""
         reader, examples, states = self.reader, list(chain(*articles)), []
-        vocabulary, device = reader.vocabulary, reader.inputs.device
-        tokens, limit = vocabulary.tokens, reader.config.max_tokens
         reader.inputs.fill(examples)
-        for i in progress(range(0, len(examples), pipeline.concaps.AT_ONCE), delay=3, leave=False):
-            part = slice(i, i + pipeline.concaps.AT_ONCE)
-            texts = (data.shortened(text, reader.inputs.pieces, limit) for text in captions[part])
-            rows = ([*tokens.prompt, *vocabulary.encode(t)[:limit], tokens.end] for t in texts)
-            read = data.pad_rows(rows, tokens.pad)[:, None].to(device)
-            with autocast(device):
-                every, _ = reader.model.decoder(read, reader.remember(examples[part]))
-            states.append(end_states(every, read, tokens.end)[:, 0].float())
+        for i in progress(range(0, len(examples), AT_ONCE), delay=3, leave=False):
+            with autocast(reader.inputs.device):
+                memory = reader.remember(examples[i : i + AT_ONCE])
+                states.append(reader.end_states(memory, captions[i : i + AT_ONCE]).float())
         return torch.cat(states)
 
     @torch.no_grad()
@@ -72,9 +63,7 @@ class Judge:
         if split.corpus.fingerprint != self.reader.setup.fingerprint:
             notice(f"Warning: the judge {self.folder} was trained on another corpus.")
         articles, rng, inputs = split.articles(), Random("judge"), self.reader.inputs
-        targets = pipeline.concaps.Targets(
-            inputs, split, pipeline.concaps.tagger_for(inputs.config)
-        )
+        targets = Targets(inputs, split, tagger_for(inputs.config))
         true, fakes = map(list, zip(*targets.fakes(list(chain(*articles)), rng)))
         spoiled = {"references": true, "fakes": fakes, "mixed": rng.sample(true, len(true))}
         scores = {name: self.score(articles, captions) for name, captions in spoiled.items()}

@@ -48,7 +48,8 @@ def warm_start(decoder: Decoder, config: Config) -> None:
 
 @torch.no_grad()
 def copy_decoder(decoder: Decoder, bart: Any) -> None:
-    decoder.embedding.weight.copy_(bart.embed_tokens.weight[: decoder.tokens.size])
+    rows = bart.embed_tokens.weight[: decoder.tokens.size]  # some BARTs have none for <mask>
+    decoder.embedding.weight.zero_()[: len(rows)] = rows
     decoder.embedding.requires_grad_(False)
     positions = bart.embed_positions.weight[POSITION_OFFSET:]
     decoder.positions.weight.copy_(positions[: decoder.positions.num_embeddings])

@@ -11,11 +11,13 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from support.console import UserError, notice, printable
 from support.json_lines import blame, json_lines
+from support.quotes import Quotes
 
 ARTICLES = "articles.jsonl"
 SPLITS = ("train", "val", "test")
@@ -56,6 +58,15 @@ class Article:
     @property
     def paragraphs(self) -> list[str]:
         return [block for block in self.blocks if isinstance(block, str)]
+
+    @cached_property
+    def places(self) -> list[int]:
+        """Where the paragraphs stand among the blocks."""
+        return [i for i, block in enumerate(self.blocks) if isinstance(block, str)]
+
+    @cached_property
+    def quotes(self) -> Quotes:
+        return Quotes(picture.caption for picture in self.pictures)
 
 
 def split_by_hash(key: str) -> str:

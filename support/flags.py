@@ -10,7 +10,7 @@ from support.corpus import SPLITS
 from support.presets import Config, flag
 
 COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stages", "scst_steps")
-DECODING = ("beam", "caption_beam", "vertical_weight", "horizontal_weight", "min_tokens")
+DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
 PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty")
 
 

@@ -115,6 +115,8 @@ class Config:
         1e-8, "Adam's ε in SCST; a larger one spares rare words", least=1e-12
     )
     image_grid: int = encoder(0, "pool the image's patches to so many a side; 0 keeps them all")
+    span: int = concaps(0, "images that are searched together, by a sliding window; 0: no sliding")
+    clip_each: bool = concaps(False, "clip each tensor's gradient norm, not that of the whole")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -146,7 +148,7 @@ class Config:
 PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
 ONLY_FOR = {
     "concaps": (
-        *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes"),
+        *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -215,6 +217,7 @@ PRESETS = {
         steps=437_600,
         rate=1e-4,
         clip=0.1,
+        clip_each=True,
         validate_every=4376,
         val_images=2000,
         text_model="FacebookAI/roberta-large",

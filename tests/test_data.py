@@ -51,10 +51,38 @@ def test_no_caption_reaches_the_text_even_as_a_paragraph():
 
 
 def test_a_caption_is_cut_from_the_title_and_from_within_a_paragraph_but_a_name_stays():
-    pictures = Picture(caption="7 7 7"), Picture(caption="5")
-    story = article("1 7  7 7 2", *pictures, "5 3", title="7 7 7")
+    pictures = Picture(caption="7 7 7 7 7 8"), Picture(caption="5")
+    story = article("1 7  7 7 7 7 8 2", *pictures, "5 3", title="7 7 7 7 7 8")
     for around in (data.centred_text, data.nearest_text):
         assert around(story, 1, numbers, 50) == [1, 2, 5, 3]
+
+
+@pytest.mark.parametrize(
+    "caption",
+    ["Martin Luther King", "The red planet.", "Museum of the History of Science in Oxford"],
+)
+def test_a_name_or_a_phrase_goes_only_where_it_stands_alone(caption):
+    story, name = article(Picture(caption=caption)), caption.rstrip(".")
+    said = f"They saw {name} there. {name} was near."
+    assert data.without_captions(said, story) == said
+    assert data.without_captions(f"It rained. {name}. {said}", story) == f"It rained. {said}"
+    assert data.without_captions(name, story) == ""
+
+
+def test_a_long_caption_goes_from_within_a_sentence_and_across_sentences():
+    story = article(Picture(caption="A ferry leaves the pier. It is dawn."))
+    text = "Look: “A ferry leaves\nthe pier. It is dawn.” We waved."
+    assert data.without_captions(text, story).endswith("“ We waved.")
+
+
+def test_only_the_ends_of_a_huge_paragraph_are_tokenised():
+    def counted(text):
+        assert len(text) < 3 * data.REACH
+        return numbers(text)
+
+    story = article("1 " + "2 " * 10**6 + "3", Picture(), "4 " + "5 " * 10**6)
+    assert data.centred_text(story, 1, counted, 5)[1:] == [2, 3, 4, 5]
+    assert data.nearest_text(story, 1, counted, 2) == [1, 2]
 
 
 def test_a_long_caption_is_cut_at_a_full_stop():
