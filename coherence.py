@@ -148,7 +148,7 @@ class ConCaps(nn.Module):
         super().__init__()
         self.lambdas, self.reads_fakes = weights(config), reads_fakes(config)
         self.contexts = ContextEncoder(text_states, widths)
-        self.decoder = Decoder(config, tokens, widths)
+        self.decoder = Decoder(config, tokens, dict([*widths.items()][: config.contexts]))
         on = [name for name in COHERENCE if name in self.lambdas]
         self.heads = nn.ModuleDict({name: Head(config, COHERENCE[name].states) for name in on})
 

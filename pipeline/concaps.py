@@ -1,5 +1,6 @@
 """ConCaps put to work: from articles to its tensors, to captions, and to what train.py needs."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate, chain, groupby, islice, repeat
@@ -18,6 +19,7 @@ from encoders import Context, Encoded
 from metrics import quick_cider
 from pipeline.examples import Example, Split, fill_together, setup_for, still_usable, with_shortest
 from pipeline.features import PictureFeatures, TextFeatures, check_widths
+from pipeline.matching import Matcher, common_words
 from pipeline.warm_start import warm_start
 from support.cache import Cache
 from support.console import notice, progress
@@ -58,15 +60,25 @@ class Inputs:
         self.pieces = lru_cache(10_000)(partial(pieces, self.tokenizer))
         self.pictures = PictureFeatures(config, device, self.cache)
         self.texts = TextFeatures(config, device, self.cache, self.tokenizer.pad_token_id)
+        self.matcher = Matcher(self.pictures)
 
     def text(self, example: Example) -> tuple[int, ...]:
-        around = data.centred_text if self.config.context == "centred" else data.nearest_text
-        tokens = around(example.article, example.position, self.pieces, self.config.text_tokens - 2)
+        context, limit = self.config.context, self.config.text_tokens - 2
+        if context == "matched":
+            tokens = self.pieces(self.matcher.text(example))[:limit]
+        else:
+            around = data.centred_text if context == "centred" else data.nearest_text
+            tokens = around(example.article, example.position, self.pieces, limit)
         return self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
 
     def fill(self, *sets: Split | list[Example]) -> None:
         self.pictures.fill(PARTS, (example.source for example in chain(*sets)))
-        self.texts.fill(map(self.text, chain(*sets)))
+        total = sum(map(len, sets))
+        examples = progress(chain(*sets), total=total, desc="contexts", delay=3, leave=False)
+        texts = map(self.text, examples)
+        self.texts.fill(texts)
+        if self.config.context == "matched":  # even if no text is cached: workers can't use a GPU
+            deque(texts, maxlen=0)
 
     def encode(self, examples: list[Example]) -> Encoded:
         return self.finish(self.read(examples))
@@ -93,6 +105,7 @@ class Captioner:
 
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
         self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
+        inputs.matcher.words = setup.words
         self.vocabulary = BytePairs(inputs.tokenizer, setup.vocabulary, self.config.warm_start)
         self.model = ConCaps(self.config, self.vocabulary.tokens, setup.widths, setup.text_states)
         self.model.to(inputs.device).eval()
@@ -277,6 +290,8 @@ class Training:
         self.val_articles = val.articles(self.config.val_images)
         first = next(iter(train))
         _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
+        if self.config.context == "matched":
+            _ = inputs.matcher.model
         sample = inputs.encode([first])
 
         kept = []
@@ -293,6 +308,7 @@ class Training:
             brought=[part for part in PARTS if part in first.source.brought],
             text_states=len(sample.text_states),
             tagger=targets.tagger.name if targets.tagger else "",
+            words=common_words(map(targets.caption, train)) if self.config.picture_words else (),
         )
         torch.manual_seed(self.config.seed)
         self.captioner = Captioner(inputs, self.setup)

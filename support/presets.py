@@ -45,7 +45,9 @@ class Config:
     )
     text_tokens: int = encoder(128, "byte pairs of the article that an image sees", least=8)
     context: str = encoder(
-        "centred", "the text around the picture, or nearest first", choices=("centred", "nearest")
+        "centred",
+        "the text around the picture; or what is nearest, or matches it best, first",
+        choices=("centred", "nearest", "matched"),
     )
     mix_layers: bool = encoder(True, "learn a mix of all the text encoder's states, not the last")
     cache_text: bool = encoder(True, "keep the text encoder's states on disk")
@@ -117,6 +119,10 @@ class Config:
     image_grid: int = encoder(0, "pool the image's patches to so many a side; 0 keeps them all")
     span: int = concaps(0, "images that are searched together, by a sliding window; 0: no sliding")
     clip_each: bool = concaps(False, "clip each tensor's gradient norm, not that of the whole")
+    picture_words: int = concaps(0, "common words that fit the picture, put in a matched context")
+    contexts: int = concaps(
+        4, "how many of text, image, faces and objects are attended to", least=1
+    )
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -163,6 +169,12 @@ def flag(name: str) -> str:
 
 
 REAL_PICTURES: dict[str, Any] = {"image_size": 224, "crop_size": 96}
+SIGLIP: dict[str, Any] = {
+    "image_model": "google/siglip-base-patch16-224",
+    "image_size": 224,
+    "image_grid": 4,
+    "cpu_amp": True,
+}
 PAPER_PICTURES: dict[str, Any] = {
     "image_model": "resnet152",
     "image_size": 224,
@@ -192,8 +204,11 @@ PRESETS = {
         validate_every=100,
         val_images=300,
         text_model="facebook/bart-base",
-        text_tokens=192,
-        context="nearest",
+        text_tokens=128,
+        context="matched",
+        picture_words=4,
+        contexts=2,
+        span=12,
         short_share=0.4,
         max_tokens=48,
         mix_layers=False,
@@ -209,8 +224,7 @@ PRESETS = {
         repeat_penalty=5.0,
         unseen_penalty=0.7,
         name_penalty=2.0,
-        cpu_amp=True,
-        **REAL_PICTURES,
+        **SIGLIP | NO_DETECTORS,
     ),
     ("concaps", "paper"): Config(
         preset="paper",

@@ -126,6 +126,17 @@ def load_vision(name: str) -> Any:
     return model
 
 
+def load_siglip(name: str) -> tuple[Any, Any]:
+    """Its tokenizer and both its halves. The plain tokenizer class needs no sentencepiece."""
+    from transformers import AutoModel, PreTrainedTokenizerFast
+
+    with loading(name, "--image-model"):
+        model = None if is_plain_resnet(name) else hub_model(AutoModel, name)
+        if not model or model.config.model_type != "siglip":
+            raise ValueError("only a SigLIP matches pictures with words; or use --context nearest")
+        return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
+
+
 def load_resnet(name: str) -> nn.Module:
     """A torchvision ResNet up to its last block: images (B, 3, H, W) to (B, D, H/32, W/32)."""
     from huggingface_hub import hf_hub_download

@@ -31,6 +31,7 @@ class Setup:
     text_states: int = 0  # how many the layer mix weighs
     tagger: str = ""  # what found the entities for the fakes
     shortest: int = 0  # the --min-tokens that --short-share comes to
+    words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Run:
 
     def create(self, config: Config, setup: Setup) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        facts = {name: value for name, value in asdict(setup).items() if name != "vocabulary"}
+        facts = {k: v for k, v in asdict(setup).items() if k not in ("vocabulary", "words")}
         text = json.dumps({"format": FORMAT} | asdict(config) | facts, indent=2) + "\n"
         write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
 
