@@ -71,7 +71,8 @@ def word_level(
         ends = ~done & (word == vocabulary.end)
         finished.append(Candidates(written, (totals / lengths).masked_fill(~ends, -inf), last))
         done = done | ends | ~totals.isfinite()
-    return likeliest(finished, vocabulary.pad)
+    found = likeliest(finished, vocabulary.pad)
+    return found._replace(states=decoder.summary(found.states, found.tokens))
 
 
 def likeliest(steps: list[Candidates], pad: int) -> Candidates:

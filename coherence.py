@@ -159,7 +159,7 @@ class ConCaps(nn.Module):
         """ConCaps eq. 13: each term that is on, and `loss`, their weighted sum."""
         captions = batch.captions if self.reads_fakes else batch.captions[:, :1]
         states, _ = self.decoder(captions, self.remember(encoded))  # (B, N, T, D)
-        ends = end_states(states, captions, self.decoder.tokens.end)
+        ends = self.decoder.summary(end_states(states, captions, self.decoder.tokens.end), captions)
         true, fake = ends[:, 0], ends[:, -1]  # (B, D) each
 
         terms = {}

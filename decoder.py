@@ -164,7 +164,7 @@ class Decoder(nn.Module):
 
     def __init__(self, config: Config, tokens: Tokens, widths: dict[str, int]) -> None:
         super().__init__()
-        self.tokens, self.max_tokens = tokens, config.max_tokens
+        self.tokens, self.max_tokens, self.add_words = tokens, config.max_tokens, config.add_words
         self.embedding = nn.Embedding(tokens.size, config.width)
         self.positions = nn.Embedding(len(tokens.prompt) + config.max_tokens + 1, config.width)
         for table in (self.embedding, self.positions):
@@ -200,6 +200,18 @@ class Decoder(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         """ConCaps eq. 5, before the softmax: (..., D) -> (..., V), in fp32."""
         return linear(states, self.embedding.weight).float()
+
+    def summary(self, end_state: Tensor, captions: Tensor) -> Tensor:
+        """What the coherence heads read, (B, N, D). In the paper it is the end state alone.
+
+        With the paper's small λ, a short run never teaches that state to remember a name.
+        """
+        if not self.add_words:
+            return end_state
+        special = captions.new_tensor([*self.tokens.banned, self.tokens.end])
+        real = ~torch.isin(captions, special)[..., None]  # (B, N, T, 1)
+        words = self.norm(self.embedding(captions)) * real
+        return end_state + words.sum(2) / real.sum(2).clamp(min=1).sqrt()  # + Σ_t word_t / √T
 
 
 def generation_loss(decoder: Decoder, states: Tensor, captions: Tensor) -> Tensor:

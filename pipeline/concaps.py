@@ -184,7 +184,8 @@ class Captioner:
         texts = (data.shortened(text[: data.REACH], self.inputs.pieces, limit) for text in captions)
         rows = ([*tokens.prompt, *self.vocabulary.encode(t)[:limit], tokens.end] for t in texts)
         read = data.pad_rows(rows, tokens.pad)[:, None].to(self.inputs.device)
-        return end_states(self.model.decoder(read, memory)[0], read, tokens.end)[:, 0]
+        ends = end_states(self.model.decoder(read, memory)[0], read, tokens.end)
+        return self.model.decoder.summary(ends, read)[:, 0]
 
     def grounding(self, examples: list[Example]) -> Tensor:
         """Beyond the paper: a bias against the tokens that an image's text lacks, (B, 1, V).

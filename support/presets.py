@@ -123,6 +123,7 @@ class Config:
     contexts: int = concaps(
         4, "how many of text, image, faces and objects are attended to", least=1
     )
+    add_words: bool = concaps(False, "the heads read the sum of a caption's words with its state")
 
     def __post_init__(self) -> None:
         for each in fields(self):

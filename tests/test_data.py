@@ -2,6 +2,7 @@ from collections import Counter
 from itertools import islice, pairwise
 from random import Random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import TOKENS
