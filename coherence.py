@@ -148,7 +148,13 @@ class ConCaps(nn.Module):
         super().__init__()
         self.lambdas, self.reads_fakes = weights(config), reads_fakes(config)
         self.contexts = ContextEncoder(text_states, widths)
-        self.decoder = Decoder(config, tokens, dict([*widths.items()][: config.contexts]))
+        kept = {"faces": config.max_faces, "objects": config.max_objects}
+        used = {
+            name: n for name, n in widths.items() if kept.get(name, 1) or not config.drop_unused
+        }
+        self.decoder = Decoder(config, tokens, used)
+        self.contexts.no_face.requires_grad_("faces" in used)
+        self.contexts.no_object.requires_grad_("objects" in used)
         on = [name for name in COHERENCE if name in self.lambdas]
         self.heads = nn.ModuleDict({name: Head(config, COHERENCE[name].states) for name in on})
 

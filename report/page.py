@@ -245,7 +245,7 @@ def gaze_view(gaze: Gaze, tagger: Tagger | None) -> View:
         shares = [max(row["image"]), max(text, default=0), row["text"][0] + row["text"][-1]]
         words.append(
             {"word": word, "image": digits(row["image"]), "text": digits(text)}
-            | {"faces": percents(row["faces"]), "objects": percents(row["objects"])}
+            | {"faces": percents(row.get("faces", [])), "objects": percents(row.get("objects", []))}
             | {"shares": percents(shares)}
         )
     caption = " ".join(gaze.words)

@@ -120,9 +120,7 @@ class Config:
     span: int = concaps(0, "images that are searched together, by a sliding window; 0: no sliding")
     clip_each: bool = concaps(False, "clip each tensor's gradient norm, not that of the whole")
     picture_words: int = concaps(0, "common words that fit the picture, put in a matched context")
-    contexts: int = concaps(
-        4, "how many of text, image, faces and objects are attended to", least=1
-    )
+    drop_unused: bool = concaps(False, "build no attention to faces or objects if none are kept")
     add_words: bool = concaps(False, "the heads read the sum of a caption's words with its state")
 
     def __post_init__(self) -> None:
@@ -172,7 +170,7 @@ def flag(name: str) -> str:
 REAL_PICTURES: dict[str, Any] = {"image_size": 224, "crop_size": 96}
 SIGLIP: dict[str, Any] = {
     "image_model": "google/siglip-base-patch16-224",
-    "image_size": 224,
+    **REAL_PICTURES,
     "image_grid": 4,
     "cpu_amp": True,
 }
@@ -195,6 +193,8 @@ SHOW_ATTEND_TELL = Config(
 SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.0}
 # With no generation loss to keep them apart, a higher rate makes all end states alike.
 SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
+# What warm reads when its image model can't match a picture with words.
+UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
 
 PRESETS = {
     ("concaps", "small"): Config(),
@@ -208,7 +208,7 @@ PRESETS = {
         text_tokens=128,
         context="matched",
         picture_words=4,
-        contexts=2,
+        drop_unused=True,
         span=12,
         short_share=0.4,
         max_tokens=48,
@@ -345,4 +345,6 @@ def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> C
     config = replace(PRESETS[model, preset], **overrides)
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
         return replace(config, **SMALL_JUDGE | overrides)
+    if (model, preset) == ("concaps", "warm") and "siglip" not in config.image_model.lower():
+        return replace(config, **UNMATCHED | overrides)
     return config
