@@ -41,7 +41,8 @@ def score_run(args: argparse.Namespace) -> Outcome:
         config, stored = Config(), {"data": args.data}
         if args.run or not args.data:  # the run's corpus and tagger, so that the two compare
             config, stored = Run.find(args.run, holding="config.json").settings()
-        model, data, system = "concaps", stored["data"], evaluation.baseline(args.baseline)
+        model, data = "concaps", stored["data"]
+        system = evaluation.baseline(args.baseline, config, device)
         pictures, result = PictureFeatures(Config(), device, Cache()), {"system": args.baseline}
     else:
         run = Run.find(args.run, holding="best.pt")

@@ -124,7 +124,7 @@ class Experiment:
         elif system.source == "references":
             write = lambda articles: [[e.picture.caption for a in articles for e in a]]  # noqa: E731
         else:
-            write = evaluation.baseline(system.source)
+            write = evaluation.baseline(system.source, self.config, self.device)
         articles = self.chosen.articles()
         return evaluation.caption_articles(write, articles, self.model, system.shuffle or None)
 

@@ -6,14 +6,20 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 import baselines
 import data
-from metrics import agreement, entity_scores, percentage, score_systems
+from metrics import Entity, agreement, entity_scores, percentage, score_systems
 from pipeline.examples import TARGETS, Example, select, shuffled
 from pipeline.features import PictureFeatures
+from pipeline.matching import Matcher
 from pipeline.trained import System
+from support.cache import Cache
 from support.corpus import Corpus
+from support.device import CPU
 from support.entities import Tagger
+from support.presets import Config, preset
 from support.runs import write_whole
 
 TEXTRANK_WORDS = 512  # the context that the paper gives its models
@@ -22,7 +28,12 @@ Record = dict[str, Any]
 Value = TypeVar("Value")
 
 
-def baseline(name: str) -> System:
+def baseline(name: str, config: Config | None = None, device: torch.device = CPU) -> System:
+    """`match` uses the image model of `config` if that matches texts, and else the warm preset's."""
+    if name == "match":
+        matched = config if config and config.context == "matched" else preset(preset="warm")
+        return Matcher(PictureFeatures(matched, device, Cache())).best_sentences
+
     def caption(example: Example) -> str:
         if name == "lead":
             return baselines.lead(example.article, example.position)
@@ -74,22 +85,31 @@ def outputs(model: str, texts: Sequence[str]) -> Record:
 
 
 def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -> dict[str, Any]:
-    """The last stage's scores, with every stage's under `stages` if there are stages."""
+    """The final scores, with those of MSSRD's `stages`, or of ConCaps's `plain_beam` search."""
     references = [record["references"] for record in records]
-    stages = list(map(list, zip(*(r.get("stages", [r["generated"]]) for r in records))))
+    texts = (r.get("stages") or [r[k] for k in ("beam", "generated") if k in r] for r in records)
+    stages = list(map(list, zip(*texts)))
     scores = score_systems(stages, references, protocol)
     result = dict(scores[-1])
-    if "stages" in records[0]:
-        result["stages"] = scores
     if tagger:
-        generated = entities(tagger, stages[-1])
         found = iter(entities(tagger, list(chain(*references))))
         true = [[entity for _ in truths for entity in next(found)] for truths in references]
-        result |= entity_scores(generated, true) | {"tagger": tagger.name}
+        result |= named(records, entities(tagger, stages[-1]), true) | {"tagger": tagger.name}
         if "article" in records[0]:
-            for key, named in (("agreement", generated), ("reference_agreement", true)):
-                result[key] = percentage(map(agreement, by_article(records, named)))
-    return result
+            result["reference_agreement"] = named(records, true, true)["agreement"]
+        if "beam" in records[0]:
+            scores[0] |= named(records, entities(tagger, stages[0]), true)
+    if "stages" in records[0]:
+        result["stages"] = scores
+    return result | ({"plain_beam": scores[0]} if "beam" in records[0] else {})
+
+
+def named(records: list[Record], ours: list[list[Entity]], true: list[list[Entity]]) -> Record:
+    """The scores that rest on entities."""
+    scores: Record = entity_scores(ours, true)
+    if "article" in records[0]:
+        scores["agreement"] = percentage(map(agreement, by_article(records, ours)))
+    return scores
 
 
 def by_article(records: list[Record], values: list[Value]) -> list[list[Value]]:

@@ -8,7 +8,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from math import log1p
 from typing import Any
 
@@ -21,6 +21,7 @@ from pipeline.examples import Example
 from pipeline.features import PictureFeatures
 from support import pretrained
 from support.cache import key, model_identity
+from support.console import progress
 from support.device import autocast, cast_for_amp
 from support.sentences import sentences
 
@@ -54,6 +55,12 @@ class Matcher:
         }
         matches = dict(zip(costs, self.match(example, list(costs))))
         return sorted(costs, key=lambda text: costs[text] - matches[text])
+
+    def best_sentences(self, articles: list[list[Example]]) -> list[list[str]]:
+        """A baseline with no decoder: each picture's first sentence in that order."""
+        self.pictures.fill(["image"], (example.source for example in chain(*articles)))
+        examples = progress(list(chain(*articles)), desc="matching", delay=3, leave=False)
+        return [[(self.ranked(e) or [e.article.title])[0] for e in examples]]
 
     def match(self, example: Example, texts: Sequence[str]) -> list[float]:
         """SigLIP's logit for the picture with each text, but for its constant bias."""

@@ -24,7 +24,7 @@ from report.traces import Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Span, Tagger
 from support.images import BadImage
-from support.results import COLUMNS
+from support.results import COLUMNS, score_rows
 from support.runs import Run, write_whole
 
 ARTICLES = 8
@@ -123,15 +123,12 @@ def pick(groups: list[list[Item]], limit: int) -> list[list[Item]]:
 
 
 def scores_view(result: dict[str, Any]) -> View:
-    stages = {f"stage {i}": scores for i, scores in enumerate(result.get("stages", []))}
-    if stages:  # what is scored only once, such as entities, belongs to the last stage
-        stages[f"stage {len(stages) - 1}"] = result
     facts = {
         k: v for k, v in result.items() if k not in COLUMNS and isinstance(v, str | int | float)
     }
     return {
         "columns": {key: label for key, label in COLUMNS.items() if key in result},
-        "rows": stages or {result.get("system", "this run"): result},
+        "rows": score_rows(result),
         "synthetic": facts.pop("synthetic", False),
         "facts": {key: value for key, value in facts.items() if key not in ("system", "run")},
         "notes": result.get("notes", []),
@@ -142,7 +139,7 @@ def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> Vi
     article, model = items[0].example.article, captioner.config.model
     view: View = {"title": article.title or article.id, "total": len(items)}
     if model == "concaps":
-        size = captioner.config.window
+        size = captioner.config.span or captioner.config.window
         windows = [items[i : i + size] for i in range(0, len(items), size)]
         windows = sorted(pick(windows, max(1, PICTURES // size)), key=lambda w: w[0].number)
         view["windows"] = [window_view(captioner, window, tagger) for window in windows]

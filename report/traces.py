@@ -80,7 +80,7 @@ def trace_window(
     def horizontal(path: list[int], holding: int | None = None) -> float | None:
         """The mean over the path's pairs, or over those that hold one image."""
         among = [pair for pair in combinations(images, 2) if holding in (None, *pair)]
-        scores = [pairs[i, j, path[i], path[j]].item() for i, j in among]
+        scores = [pairs[i, j, path[i], path[j]].item() for i, j in among if j - i < config.window]
         return fmean(scores) if scores and has_horizontal else None
 
     def candidate(i: int, a: int) -> Candidate:

@@ -45,7 +45,7 @@ def evaluation_parser() -> Parser:
     add = parser.add_argument
     add("--data", type=Path, metavar="DIR", help="default: the run's own corpus")
     add("--split", choices=SPLITS, help="default: test")
-    add("--baseline", choices=("lead", "textrank"), help="in place of a run")
+    add("--baseline", choices=("lead", "textrank", "match"), help="in place of a run")
     add("--captions", type=Path, metavar="FILE", help='lines of {"id", "generated", "references"}')
     add("--protocol", choices=("news", "coco"), help="default: the run's paper's")
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")

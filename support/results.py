@@ -23,10 +23,18 @@ COLUMNS = {
 WIDTH = 100
 
 
+def score_rows(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A row for each of MSSRD's stages, or for each level of ConCaps's search, or for the system."""
+    if "plain_beam" in result:
+        return {"plain beam": result["plain_beam"], "two-level": result}
+    stages = [*result["stages"][:-1], result] if result.get("stages") else []
+    rows = {f"stage {i}": scores for i, scores in enumerate(stages)}
+    return rows or {result.get("system", "this run"): result}
+
+
 def table(result: dict[str, Any]) -> str:
-    """A row for the system, or for each of MSSRD's stages, under what was scored and how."""
-    rows = {f"stage {i}": scores for i, scores in enumerate(result.get("stages", []))}
-    rows = rows or {result["system"]: result}
+    """Those rows, under what was scored and how."""
+    rows = score_rows(result)
     keys, margin = [key for key in COLUMNS if key in result], max(map(len, rows))
 
     facts = [f"{result['images']:,} images", f"{result['protocol']} protocol"]
@@ -66,16 +74,32 @@ def coherence_notes(result: dict[str, Any]) -> list[str]:
 def samples(records: list[dict[str, Any]], articles: int) -> str:
     """A few articles from all over the split, with each caption beside its reference."""
     groups = [list(group) for _, group in groupby(records, lambda record: record["article"])]
-    lines = []
-    for group in groups[:: max(1, len(groups) // articles)][:articles]:
-        lines.append(printable(f"{group[0]['title']} [{group[0]['article']}]".strip()))
-        for record in group[: 1 if "stages" in group[0] else 3]:
+    shown, lines = groups[:: max(1, len(groups) // articles)], []
+    mended = min(filter(is_mended, groups), key=lambda group: abs(len(group) - 3), default=None)
+    if mended:
+        shown = [mended, *(group for group in shown if group is not mended)]
+    for group in shown[:articles]:
+        title = printable(f"{group[0]['title']} [{group[0]['article']}]".strip())
+        lines.append(title + ", which the second level mended" * (group is mended))
+        for record in group[: 1 if "stages" in group[0] else None if group is mended else 3]:
             texts = {f"stage {i}": text for i, text in enumerate(record.get("stages", []))}
+            if record.get("beam", record["generated"]) != record["generated"]:
+                texts = {"plain beam": record["beam"], "two-level": record["generated"]}
             texts = (texts or {"generated": record["generated"]}) | {
                 "reference": record["references"][0]
             }
             lines += [labelled(label, text) for label, text in texts.items()] + [""]
     return "\n".join(lines)
+
+
+def is_mended(article: list[dict[str, Any]]) -> bool:
+    """Whether two-level search gave the references' words where plain beam search did not."""
+
+    def errors(key: str) -> int:
+        pairs = ((r.get(key, r["generated"]), r["references"][0]) for r in article)
+        return sum(len(set(ours.split()) ^ set(true.split())) for ours, true in pairs)
+
+    return errors("generated") < errors("beam") / 2
 
 
 def labelled(label: str, text: str) -> str:

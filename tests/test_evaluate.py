@@ -11,6 +11,7 @@ from pipeline.examples import examples_of, shuffled
 from support import java
 from support.console import UserError
 from support.corpus import Corpus
+from support.results import samples
 
 SCORES = {"bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge", "cider", "images", "protocol"}
 
@@ -68,6 +69,26 @@ def test_two_level_decoding_without_its_scores_is_plain_beam_search(tiny, scored
     assert captions("--vertical-weight", 0, "--horizontal-weight", 0) == beam
     assert captions("--vertical-weight", 1000) != beam
     assert captions("--decode", "greedy") == captions("--beam", 1)
+
+
+def test_plain_beam_search_gets_a_row_with_its_own_scores(tiny, scored, capsys):
+    flags = ("--run", tiny.concaps_run, "--split", "train", "--vertical-weight", 1000)
+    both, plain = scored(*flags), scored(*flags, "--decode", "beam")
+    assert both["plain_beam"] == {key: plain[key] for key in both["plain_beam"]}
+    assert "agreement" in both["plain_beam"] and both["cider"] != plain["cider"]
+    evaluate.main(list(map(str, flags)))
+    assert "\nplain beam " in (out := capsys.readouterr().out) and "\ntwo-level " in out
+
+
+def test_a_mended_article_is_shown_first_and_a_spoiled_one_is_not_called_so():
+    def record(article, beam, generated):
+        texts = {"beam": beam, "generated": generated, "references": ["Ann sails"]}
+        return {"article": article, "title": ""} | texts
+
+    spoiled, mended = record("a", "Ann sails", "Bob sails"), record("b", "Bob sails", "Ann sails")
+    assert samples([spoiled, mended], 1).startswith("[b], which the second level mended")
+    assert "plain beam Bob sails\n  two-level  Ann sails" in samples([spoiled, mended], 1)
+    assert "mended" not in samples([spoiled], 1)
 
 
 def test_mssrd_gets_a_row_for_each_stage(tiny, scored, capsys):
