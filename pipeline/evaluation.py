@@ -29,7 +29,7 @@ Value = TypeVar("Value")
 
 
 def baseline(name: str, config: Config | None = None, device: torch.device = CPU) -> System:
-    """`match` uses the image model of `config` if that matches texts, and else the warm preset's."""
+    """`match` uses the image model of `config` if that matches texts, or else that of warm."""
     if name == "match":
         matched = config if config and config.context == "matched" else preset(preset="warm")
         return Matcher(PictureFeatures(matched, device, Cache())).best_sentences

@@ -24,7 +24,7 @@ WIDTH = 100
 
 
 def score_rows(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A row for each of MSSRD's stages, or for each level of ConCaps's search, or for the system."""
+    """A row for each of MSSRD's stages, for each level of ConCaps's search, or for the system."""
     if "plain_beam" in result:
         return {"plain beam": result["plain_beam"], "two-level": result}
     stages = [*result["stages"][:-1], result] if result.get("stages") else []
