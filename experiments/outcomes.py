@@ -25,7 +25,7 @@ from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.flags import flags
-from support.presets import PROTOCOL_OF, SMALL_HEADS, Config, flag, preset, taken_by
+from support.presets import PROTOCOL_OF, Config, flag, preset, taken_by
 from support.runs import Run
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
@@ -52,10 +52,7 @@ class Experiment:
 
     def settings_of(self, system: System) -> dict[str, Any]:
         own = RUNS[system.source]
-        model = own.get("model", "concaps")
-        shared = taken_by(model, self.settings)
-        if (model, shared["preset"]) == ("concaps", "small") and system.source not in JUDGES:
-            shared = SMALL_HEADS | shared
+        shared = taken_by(own.get("model", "concaps"), self.settings)
         return shared | own | {"seed": system.seeds[0]}
 
     def config_of(self, system: System) -> Config:

@@ -12,13 +12,7 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "vert": {"lambdas": (1, 0.01, 0, 0)},
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
-    "coherent": {
-        "lambdas": (1, 0, 1, 0),
-        "fakes": "article",
-        "window": 5,
-        "beam": 5,
-        "caption_beam": 9,
-    },
+    "as-printed": {"add_words": False, "fakes": "corpus", "span": 0, "beam": 3, "caption_beam": 3},
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
@@ -103,18 +97,19 @@ def concaps_tables(full: bool) -> list[Table]:
             | {f"{label}, two-level": system},
         )
     ]
-    settings = {
-        "The paper's": replace(ours, seeds=SEEDS),
-        "Coherent": System("coherent", seeds=SEEDS),
-    }
     by_seed = [
         row
-        for label, system in settings.items()
+        for seed in SEEDS
         for row in over(
-            replace(system, decode="beam"),
-            {f"{label}, beam": replace(system, decode="beam"), f"{label}, two-level": system},
+            replace(tell, seeds=(seed,)),
+            {
+                f"Seed {seed}, Transform and Tell": replace(tell, seeds=(seed,)),
+                f"Seed {seed}, ConCaps, plain beam": replace(ours, seeds=(seed,), decode="beam"),
+                f"Seed {seed}, ConCaps": replace(ours, seeds=(seed,)),
+            },
         )
     ]
+    by_seed.append(("Seed 0, ConCaps as printed", System("as-printed"), tell))
     return [
         Table(
             "Captions (the shape of ConCaps Table 2)",
@@ -139,10 +134,10 @@ def concaps_tables(full: bool) -> list[Table]:
         ),
         Table(
             "Coherence over three seeds",
-            "Seeds 0, 1 and 2, pooled. The gain is over the same models' plain beam search. "
-            f"Coherent is `{' '.join(flags(RUNS['coherent']))}`.",
+            "The gain is over the same seed's Transform and Tell, which is `--lambdas 1,0,0,0`. "
+            f"As printed is `{' '.join(flags(RUNS['as-printed']))}`.",
             ("cider", "ne_precision", "ne_recall", "agreement"),
-            ("ne_precision", "agreement"),
+            ("cider", "agreement"),
             by_seed,
         ),
         controls,

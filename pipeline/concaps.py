@@ -157,7 +157,7 @@ class Captioner:
 
     def windows(self, articles: list[list[Example]]) -> list[list[Example]]:
         """The pictures that are searched together."""
-        size = self.config.span or self.config.window
+        size = max(self.config.span, self.config.window)
         return [a[i : i + size] for a in articles for i in range(0, len(a), size)]
 
     @torch.no_grad()

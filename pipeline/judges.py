@@ -73,7 +73,8 @@ class Judge:
         self, articles: list[list[Example]], true: list[str], fakes: list[str]
     ) -> float | None:
         """The mean of its accuracies on the positive and the negative pairs of its own loss."""
-        sizes = list(map(len, self.reader.windows(articles)))
+        size = self.reader.config.window
+        sizes = [len(each[i : i + size]) for each in articles for i in range(0, len(each), size)]
         windows = [range(end - size, end) for size, end in zip(sizes, accumulate(sizes))]
         positives = [pair for window in windows for pair in permutations(window, 2)]
         states = self.states(articles, true)

@@ -139,7 +139,7 @@ def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> Vi
     article, model = items[0].example.article, captioner.config.model
     view: View = {"title": article.title or article.id, "total": len(items)}
     if model == "concaps":
-        size = captioner.config.span or captioner.config.window
+        size = max(captioner.config.span, captioner.config.window)
         windows = [items[i : i + size] for i in range(0, len(items), size)]
         windows = sorted(pick(windows, max(1, PICTURES // size)), key=lambda w: w[0].number)
         view["windows"] = [window_view(captioner, window, tagger) for window in windows]

@@ -24,7 +24,7 @@ mssrd = partial(setting, group="MSSRD")
 
 @dataclass(frozen=True)
 class Config:
-    """The defaults are the `small` preset of ConCaps."""
+    """The defaults are ConCaps as the paper has it, scaled down. The presets start from them."""
 
     model: str = setting(
         "concaps", "a paper, or a baseline", choices=("concaps", "mssrd", "show-attend-tell")
@@ -154,6 +154,7 @@ PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
 ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
+        *("add_words", "picture_words", "drop_unused"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -189,7 +190,10 @@ SHOW_ATTEND_TELL = Config(
     model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, **NO_DETECTORS
 )
 
-# What the small preset needs for its heads to learn. Its two convolutions reach only 8 tokens back.
+# Beyond the paper: what makes a short run's captions agree (docs/choices.md).
+COHERENT: dict[str, Any] = {"add_words": True, "fakes": "article", "span": 12}
+COHERENT |= {"beam": 6, "caption_beam": 16}
+# What a small judge needs. It reads end states alone, and two convolutions reach 8 tokens back.
 SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.0}
 # With no generation loss to keep them apart, a higher rate makes all end states alike.
 SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
@@ -197,7 +201,7 @@ SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
 UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
 
 PRESETS = {
-    ("concaps", "small"): Config(),
+    ("concaps", "small"): Config(steps=900, dropout=0.0, **COHERENT),
     ("concaps", "warm"): Config(
         preset="warm",
         steps=200,
@@ -344,7 +348,7 @@ def taken_by(model: str, settings: dict[str, Any]) -> dict[str, Any]:
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
     config = replace(PRESETS[model, preset], **overrides)
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
-        return replace(config, **SMALL_JUDGE | overrides)
+        return Config(**SMALL_JUDGE | overrides)
     if (model, preset) == ("concaps", "warm") and "siglip" not in config.image_model.lower():
         return replace(config, **UNMATCHED | overrides)
     return config
