@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tiny import TOKENS
 from torch.testing import assert_close
 
-from beam import caption_level, choose, penalise_trigrams, word_level
+from beam import caption_level, choose, keep_best, penalise_trigrams, word_level
 from coherence import end_states
 
 
@@ -46,13 +46,14 @@ def test_candidates_are_closed_distinct_rightly_scored_and_blind_to_batch_mates(
 
 
 @pytest.mark.parametrize("prompt", [(0,), (2, 0)], ids=["roberta", "bart"])
-def test_the_heads_get_the_same_states_in_training_and_in_the_search(prompt):
-    model, _ = tiny.concaps(TOKENS._replace(prompt=prompt), max_tokens=6)
+@pytest.mark.parametrize("add_words", [False, True])
+def test_the_heads_get_the_same_states_in_training_and_in_the_search(prompt, add_words):
+    model, _ = tiny.concaps(TOKENS._replace(prompt=prompt), max_tokens=6, add_words=add_words)
     memory = model.remember(tiny.encoded(4))
     found = word_level(model.decoder, memory, beams=2)
     captions = torch.cat([torch.tensor(prompt).expand(4, 2, -1), found.tokens], 2)
     states = end_states(model.decoder(captions, memory)[0], captions, TOKENS.end)
-    assert_close(states, found.states, atol=1e-4, rtol=0)
+    assert_close(model.decoder.summary(states, captions), found.states, atol=1e-4, rtol=0)
 
 
 def test_the_search_ends_even_if_the_scores_are_nan():
@@ -138,3 +139,39 @@ def test_a_model_that_wants_to_stop_is_held_to_the_shortest_length(shortest, len
     model.decoder.logits = lambda x: logits(x) + 50 * (torch.arange(TOKENS.size) == TOKENS.end)
     found = word_level(model.decoder, model.remember(tiny.encoded(3)), 1, min_tokens=shortest)
     assert {len(words(row)) - 1 for row in found.tokens[:, 0]} == lengths
+
+
+def test_no_caption_that_ended_is_lost_to_a_worse_one(monkeypatch):
+    def watched(words, totals, lengths, beams):
+        parent, word, totals = keep_best(words, totals, lengths, beams)
+        ended.append((totals / lengths[parent]).masked_fill(word != TOKENS.end, -torch.inf))
+        return parent, word, totals
+
+    monkeypatch.setattr("beam.keep_best", watched)
+    evicted = 0
+    for seed in range(5):
+        model, ended = tiny.concaps(seed=seed)[0], []
+        found = word_level(model.decoder, model.remember(tiny.encoded(30)), beams=2)
+        assert_close(found.scores, torch.cat(ended, 1).topk(2).values)
+        evicted += (torch.cat(ended, 1).isfinite().sum(1) > 2).sum()
+    assert evicted
+
+
+@given(st.integers(1, 5), st.integers(1, 4), st.integers(0, 99))
+def test_a_sliding_window_equals_brute_force_over_the_pairs_in_reach(images, reach, seed):
+    torch.manual_seed(seed)
+    single, pairs = torch.randn(1, images, 2), torch.randn(1, images, images, 2, 2)
+    near = [(i, j) for i, j in combinations(range(images), 2) if j - i < reach]
+
+    def score(path):
+        together = sum(pairs[0, i, j, path[i], path[j]] for i, j in near) / max(1, len(near))
+        return single[0, range(images), path].mean() + together
+
+    best = max(product(range(2), repeat=images), key=score)
+    assert caption_level(single, pairs, 32, reach)[0].tolist() == list(best)
+
+
+def test_the_summary_adds_the_words_and_nothing_for_padding():
+    decoder, state = tiny.concaps(add_words=True)[0].decoder, torch.randn(1, 1, 16)
+    words = sum(decoder.norm(decoder.embedding.weight[word]) for word in (4, 5, 5, 9))
+    assert_close(decoder.summary(state, torch.tensor([[[0, 4, 5, 5, 9, 2, 1]]])), state + words / 2)

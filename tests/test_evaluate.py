@@ -8,10 +8,12 @@ import evaluate
 from metrics import quick_cider
 from pipeline import evaluation
 from pipeline.examples import examples_of, shuffled
+from pipeline.trained import load_captioner
 from support import java
 from support.console import UserError
 from support.corpus import Corpus
 from support.results import samples
+from support.runs import Run
 
 SCORES = {"bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge", "cider", "images", "protocol"}
 
@@ -78,6 +80,18 @@ def test_plain_beam_search_gets_a_row_with_its_own_scores(tiny, scored, capsys):
     assert "agreement" in both["plain_beam"] and both["cider"] != plain["cider"]
     evaluate.main(list(map(str, flags)))
     assert "\nplain beam " in (out := capsys.readouterr().out) and "\ntwo-level " in out
+
+
+def test_a_kept_caption_is_fixed_and_sways_its_neighbours(tiny):
+    captioner = load_captioner(Run(tiny.concaps_run), torch.device("cpu"), horizontal_weight=1e4)
+    articles = [examples_of(article, tiny.corpus) for article in Corpus(tiny.corpus)]
+    free = captioner.ranked(articles)
+    assert [each[0][0] for each in free] == captioner.caption(articles)
+    own = ["" if n else "Zoë Ödön in Oslo." for article in articles for n in range(len(article))]
+    held = captioner.ranked(articles, own)
+    assert all(each == [(text, 0)] for each, text in zip(held, own) if text)
+    others = [(a, b) for a, b, text in zip(free, held, own) if not text]
+    assert all(dict(a) == dict(b) for a, b in others) and any(a[0] != b[0] for a, b in others)
 
 
 def test_a_mended_article_is_shown_first_and_a_spoiled_one_is_not_called_so():

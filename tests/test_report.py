@@ -36,7 +36,7 @@ HOSTILE = """</script><script>alert(1)</script> "><img src=x onerror='alert(2)'>
 
 @pytest.fixture(scope="module")
 def concaps(tiny):
-    return load_captioner(Run(tiny.concaps_run), CPU)
+    return load_captioner(Run(tiny.concaps_run), CPU, beam=3, span=0)
 
 
 @pytest.fixture(scope="module")

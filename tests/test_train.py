@@ -104,7 +104,7 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
     corpus = Corpus(edited(tiny, tmp_path / "data", mark))
     tasks = {}
     for paper, model in ((pipeline.mssrd, "mssrd"), (pipeline.concaps, "concaps")):
-        inputs = paper.Inputs(tiny.config(model=model), torch.device("cpu"))
+        inputs = paper.Inputs(tiny.config(model=model, fakes="corpus"), torch.device("cpu"))
         splits = [select(corpus, split, inputs.pictures) for split in ("train", "val")]
         tasks[model] = paper.Training(inputs, *splits, synthetic=True)
     assert pipeline.concaps.Targets(inputs, splits[0]).pool == {
@@ -299,3 +299,14 @@ def test_matrix_products_on_a_cpu_keep_fp32s_precision():
     for rows in (3, 700):
         a, b = torch.randn(rows, 300), torch.randn(300, 500)
         assert_close((a @ b).double(), a.double() @ b.double(), atol=1e-3, rtol=0)
+
+
+def test_the_paper_preset_clips_each_tensor_by_itself(tiny):
+    assert preset(preset="paper").clip_each
+    for each, expected in ((True, [0.1, 0.05]), (False, [0.1, 0.0005])):
+        inputs = pipeline.concaps.Inputs(tiny.config(clip=0.1, clip_each=each), torch.device("cpu"))
+        split = select(Corpus(tiny.corpus), "train", inputs.pictures)
+        large, small = tensors = [torch.zeros(1, requires_grad=True) for _ in range(2)]
+        large.grad, small.grad = torch.tensor([10.0]), torch.tensor([0.05])
+        train.concaps_task(inputs, split, split, True).phases[0].clip(tensors)
+        assert [tensor.grad.item() for tensor in tensors] == pytest.approx(expected, rel=1e-3)

@@ -6,7 +6,7 @@ from transformers import BartForConditionalGeneration
 from beam import word_level
 from coherence import ConCaps
 from encoders import TextEncoder
-from pipeline.warm_start import warm_start
+from pipeline.warm_start import copy_decoder, load_bart_decoder, warm_start
 from support.console import UserError
 from support.presets import preset
 from support.pretrained import load_tokenizer
@@ -84,3 +84,11 @@ def test_a_wrong_shape_or_a_wrong_model_is_named(tiny):
         started(tiny.config(preset="warm", text_model=tiny.bart, layers=3))
     with pytest.raises(UserError, match="needs a BART.*--text-model"):
         started(tiny.config(preset="warm"))
+
+
+def test_a_bart_with_no_row_for_its_last_token_starts_too(tiny):
+    config = tiny.config(preset="warm", text_model=tiny.bart, layers=2)
+    decoder, bart = started(config)[0].decoder, load_bart_decoder(config)
+    bart.embed_tokens.weight.data = bart.embed_tokens.weight[:-1]
+    copy_decoder(decoder, bart)
+    assert torch.equal(decoder.embedding.weight[:-1], bart.embed_tokens.weight)

@@ -25,7 +25,7 @@ SIZES = {"width": 16, "heads": 2, "feed_forward": 24, "head_width": 8, "redecode
 
 def concaps(tokens=TOKENS, **settings):
     torch.manual_seed(settings.get("seed", 0))
-    config = preset(**SIZES | {"max_tokens": 12} | settings)
+    config = preset(**SIZES | {"max_tokens": 12, "add_words": False} | settings)
     return ConCaps(config, tokens, WIDTHS, text_states=3).eval(), config
 
 
