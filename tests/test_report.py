@@ -127,7 +127,7 @@ def test_byte_pairs_are_joined_into_words(tiny):
 
 def test_the_scores_shown_explain_the_choice(tiny, window):
     settings = {"caption_beam": 27, "vertical_weight": 2.0, "horizontal_weight": 30.0}
-    captioner = load_captioner(Run(tiny.concaps_run), CPU, **settings)
+    captioner = load_captioner(Run(tiny.concaps_run), CPU, beam=3, **settings)
     captions = captioner.captions([window], "two-level")
     trace = traces.trace_window(captioner, window, captions["two-level"])
     model, (_, found, _) = captioner.model, captioner.search([window])
