@@ -12,6 +12,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from metrics import check_lengths
 from pipeline import evaluation
 from pipeline.concaps import tagger_for
 from pipeline.examples import select
@@ -83,11 +84,17 @@ def score_run(args: argparse.Namespace) -> Outcome:
 def score_file(args: argparse.Namespace) -> Outcome:
     """Any system's captions, with their references."""
     refuse(args, "--captions", "run", "baseline", "data", "split", "decode", "shuffle", "judges")
-    if not args.protocol:
-        raise UserError("--captions needs --protocol: news for captions, coco for paragraphs")
-    records = [{"generated": g, "references": r} for g, r in zip(*read_captions(args.captions))]
-    tagger = load_tagger(args.tagger) if args.protocol == "news" or args.tagger else None
-    scores = evaluation.score_records(records, args.protocol, tagger)
+    protocol = args.protocol or ("coco" if args.references else "")
+    if not protocol:
+        raise UserError(
+            "--captions needs --protocol: news for captions, coco for paragraphs; "
+            "COCO results need --references instead"
+        )
+    generated, references = read_captions(args.captions, args.references)
+    check_lengths([generated], references)  # before the tagger, which is slow to load
+    records = [{"generated": g, "references": r} for g, r in zip(generated, references)]
+    tagger = load_tagger(args.tagger) if protocol == "news" or args.tagger else None
+    scores = evaluation.score_records(records, protocol, tagger)
     return {"system": args.captions.name} | scores, []
 
 
@@ -134,6 +141,8 @@ score_baseline = score_run
 
 
 def score(args: argparse.Namespace) -> Outcome:
+    if args.references and not args.captions:
+        raise UserError("--references goes with --captions; add that, or leave this out")
     return score_file(args) if args.captions else score_run(args)
 
 

@@ -14,6 +14,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain, pairwise
+from statistics import fmean
 from typing import Any
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -26,6 +27,8 @@ from support.sentences import has_words
 
 PROTOCOLS = ("news", "coco")
 COCO_WITHOUT_JAVA = "coco (simple Python tokenizer instead of PTB)"
+MAX_CAPTION_WORDS = 500  # the time of ROUGE-L and METEOR grows with the product of the two
+MAX_REFERENCE_WORDS = 1000
 
 Tokens = Sequence[Hashable]
 Ngram = tuple[Hashable, ...]
@@ -38,23 +41,33 @@ Tokenizer = Callable[[list[str]], list[str]]
 class CiderD:
     """The SCST reward (MSSRD eq. 2-3): CIDEr-D of one candidate, from 0 to 10.
 
-    N-grams are weighted by their rarity in the training set, which has one reference an image.
-    Keep the end token in every sequence, or a paragraph that breaks off costs nothing.
+    N-grams are weighted by their rarity among the training images. Keep the `end` token in every
+    sequence, or a paragraph that breaks off costs nothing. An image's several references come as
+    one sequence, each closed by `end`.
     """
 
     ORDERS = (1, 2, 3, 4)
     SIGMA = 6.0
 
-    def __init__(self, training_references: Iterable[Tokens]) -> None:
-        self.images = 0
+    def __init__(self, training_references: Iterable[Tokens], end: Hashable = None) -> None:
+        self.images, self.end = 0, end
         self.images_with: Counter[Ngram] = Counter()
-        for reference in training_references:
+        for references in map(self.apart, training_references):
             self.images += 1
-            self.images_with.update({gram for n in self.ORDERS for gram in ngrams(reference, n)})
+            self.images_with.update(
+                {gram for each in references for n in self.ORDERS for gram in ngrams(each, n)}
+            )
         if not self.images:
             raise UserError("CIDEr-D needs training references; give the train split some")
 
     def __call__(self, candidate: Tokens, reference: Tokens) -> float:
+        return fmean(self.against(candidate, each) for each in self.apart(reference))
+
+    def apart(self, references: Tokens) -> list[Tokens]:
+        cuts = [i + 1 for i, token in enumerate(references[:-1]) if token == self.end]
+        return [references[a:b] for a, b in pairwise([0, *cuts, len(references)])]
+
+    def against(self, candidate: Tokens, reference: Tokens) -> float:
         # 10 · exp(-(l_c - l_r)² / 2σ²) · mean over n of  min(c, r) · r / (|c| |r|)
         similarity = 0.0
         for n in self.ORDERS:
@@ -122,6 +135,7 @@ def score(generated: list[str], references: Texts, protocol: str) -> dict[str, A
 def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict[str, Any]]:
     """`score` for several systems on the same images; each Java program starts only once."""
     _check(systems, references, protocol)
+    check_lengths(systems, references)
     notes = []
     try:
         tokenizer = news_tokenize if protocol == "news" else java.ptb_tokenize
@@ -186,7 +200,25 @@ def simple_tokenize(texts: list[str]) -> list[str]:
     token = re.compile(
         r"(?:[a-z]\.){2,}|\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+(?:[-/]\w+)*"
     )
-    return [" ".join(token.findall(text.lower().replace("’", "'"))) for text in texts]
+    return [" ".join(token.findall(java.one_line(t).lower().replace("’", "'"))) for t in texts]
+
+
+def too_long(text: str, words: int) -> bool:
+    return len(text) > 20 * words or len(re.findall(r"\w+", text)) > words
+
+
+def check_lengths(systems: Texts, references: Texts) -> None:
+    for number, (truths, *captions) in enumerate(zip(references, *systems), 1):
+        limits = (
+            ("caption", captions, MAX_CAPTION_WORDS),
+            ("reference", truths, MAX_REFERENCE_WORDS),
+        )
+        for kind, texts, words in limits:
+            if any(too_long(text, words) for text in texts):
+                raise UserError(
+                    f"a {kind} of image {number} has more than {words:,} words or {20 * words:,} "
+                    "characters, which is too slow to score; shorten it, or leave it out"
+                )
 
 
 def _check(systems: Texts, references: Texts, protocol: str) -> None:

@@ -66,7 +66,8 @@ def mssrd_task(inputs: mssrd.Inputs, train: Split, val: Split, synthetic: bool) 
         return data.model.cross_entropy(*data.tensors(batch), stages, chance)  # eq. 1: mssrd.py
 
     def scst(batch: Any, step: int) -> dict[str, Tensor]:
-        return data.model.self_critical(*data.tensors(batch), data.reward)  # eq. 2-3: mssrd.py
+        tensors = data.tensors(batch, every=True)
+        return data.model.self_critical(*tensors, data.reward)  # eq. 2-3: mssrd.py
 
     rate, scst_rate = partial(mssrd.learning_rate, config), lambda _: config.scst_rate
     clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
@@ -207,6 +208,7 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
     workers = worker_count(args.workers, device)
     if args.resume:
         run = from_first(lambda: Run.find(args.out, holding="config.json"))
+        from_first(run.check_resumable)
         config, stored = from_first(run.settings)
         corpus = Corpus(args.data or Path(stored["data"]))
         refuse_changes(config, stored, settings(args), corpus)

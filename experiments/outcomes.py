@@ -75,8 +75,7 @@ class Experiment:
                     f"{run.folder} was trained with another {', '.join(changed) or 'corpus'}; "
                     "delete it, or choose another --runs"
                 )
-            last = run.folder / "last.pt"
-            if last.exists() and run.load(last.name)["step"] == config.steps + config.scst_steps:
+            if run.finished(config.steps + config.scst_steps):
                 return
             command.append("--resume")
         if subprocess.run([sys.executable, TRAIN, *command], stdout=subprocess.DEVNULL).returncode:
@@ -94,7 +93,7 @@ class Experiment:
         """Where a result is kept, and a stamp that changes if any of those runs does."""
         files = [self.folder / run / "best.pt" for run in runs]
         dates = [file.stat().st_mtime_ns for file in files if file.exists()]
-        pictures = key(self.corpus.fingerprint, self.chosen.groups).hex()
+        pictures = key(self.corpus.fingerprint, self.chosen.distinct.groups).hex()
         return self.folder / f"scores-{self.split}" / f"{name}.json", [pictures, *dates]
 
     def scores_file(self, name: str, *runs: str) -> tuple[Path, list[Any]]:
@@ -146,9 +145,8 @@ class Experiment:
             "cider": [(sum(each), len(each)) for each in by_article(records, ciders)]
         }
         if self.model == "concaps":
-            ours, true = (
-                entities(self.tagger, texts) for texts in (captions, [r[0] for r in references])
-            )
+            ours = entities(self.tagger, captions)
+            true = evaluation.true_entities(self.tagger, references)
             right = by_article(records, list(map(metrics.found, ours, true)))
             agreed = map(metrics.agreement, by_article(records, ours))
             tallies["ne_precision"] = [

@@ -342,9 +342,10 @@ class Training:
 
     def by_captions(self) -> Validation:
         generated = self.captioner.caption(self.val_articles)
-        references = [example.picture.caption for example in chain(*self.val_articles)]
-        cider = quick_cider(generated, [[reference] for reference in references], "news")
-        return Validation(cider, {"val_cider": cider}, list(zip(generated, references))[:2])
+        references = [example.references("caption") for example in chain(*self.val_articles)]
+        cider = quick_cider(generated, references, "news")
+        samples = [(text, truths[0]) for text, truths in zip(generated[:2], references)]
+        return Validation(cider, {"val_cider": cider}, samples)
 
     def by_loss(self) -> Validation:
         """A model with no generation term writes no captions to judge it by."""

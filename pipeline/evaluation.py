@@ -19,6 +19,7 @@ from support.cache import Cache
 from support.corpus import Corpus
 from support.device import CPU
 from support.entities import Tagger
+from support.java import one_line
 from support.presets import Config, preset
 from support.runs import write_whole
 
@@ -70,7 +71,7 @@ def caption_articles(
             "article": example.article.id,
             "title": example.article.title,
             "image": example.picture.path,
-            "references": [getattr(example.picture, TARGETS[model])],
+            "references": example.references(TARGETS[model]),
         }
         | outputs(model, texts)
         for example, *texts in zip(chain(*articles), *stages, strict=True)
@@ -92,8 +93,7 @@ def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -
     scores = score_systems(stages, references, protocol)
     result = dict(scores[-1])
     if tagger:
-        found = iter(entities(tagger, list(chain(*references))))
-        true = [[entity for _ in truths for entity in next(found)] for truths in references]
+        true = true_entities(tagger, references)
         result |= named(records, entities(tagger, stages[-1]), true) | {"tagger": tagger.name}
         if "article" in records[0]:
             result["reference_agreement"] = named(records, true, true)["agreement"]
@@ -118,9 +118,15 @@ def by_article(records: list[Record], values: list[Value]) -> list[list[Value]]:
 
 
 def entities(tagger: Tagger, texts: list[str]) -> list[list[tuple[str, str]]]:
-    texts = [" ".join(text.split()) for text in texts]
+    texts = list(map(one_line, texts))
     tagged = zip(texts, tagger.tag(texts))
     return [[(text[a:b], label) for a, b, label in tags.entities] for text, tags in tagged]
+
+
+def true_entities(tagger: Tagger, references: list[list[str]]) -> list[list[Entity]]:
+    """Those of all an image's references together."""
+    found = iter(entities(tagger, list(chain(*references))))
+    return [[entity for _ in truths for entity in next(found)] for truths in references]
 
 
 def save(path: Path, *values: Any, indent: int | None = None) -> None:

@@ -1,18 +1,22 @@
 """The usable pictures of a corpus's split, and the count of those that are not."""
 
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from data import Group
+from metrics import MAX_REFERENCE_WORDS, too_long
 from pipeline.features import PictureFeatures, Source
 from support import parallel
 from support.console import UserError, notice, progress
-from support.corpus import Article, Corpus, Picture
+from support.corpus import Article, Corpus, Picture, image_keys, notice_outside
 from support.images import BadImage
 from support.presets import Config
 from support.runs import Setup
@@ -21,6 +25,8 @@ from support.tally import Tally
 
 TARGETS = {"concaps": "caption", "mssrd": "description", "show-attend-tell": "caption"}
 LENGTH_SAMPLE = 5000  # images
+
+Place = tuple[int, int]  # an article's number in the corpus, and a position in it
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Example:
     position: int
     picture: Picture
     folder: Path
+    several: tuple[str, ...] = ()  # all the image's texts, if it has more than this picture's
 
     @property
     def source(self) -> Source:
@@ -39,8 +46,11 @@ class Example:
     @property
     def id(self) -> str:
         """The article's id and the picture's number in it, which skipped pictures do not shift."""
-        before = self.article.blocks[: self.position]
-        return f"{self.article.id}/{sum(isinstance(block, Picture) for block in before)}"
+        return f"{self.article.id}/{self.position - bisect(self.article.places, self.position)}"
+
+    def references(self, target: str) -> list[str]:
+        """The captions or descriptions that a text for this image is scored against."""
+        return list(self.several or [getattr(self.picture, target)])
 
 
 def examples_of(article: Article, folder: Path) -> list[Example]:
@@ -50,16 +60,38 @@ def examples_of(article: Article, folder: Path) -> list[Example]:
 
 @dataclass(frozen=True)
 class Split:
-    """Which pictures are used. Their articles stay on disk until `load` reads them."""
+    """Which pictures are used. Their articles stay on disk until `load` reads them.
+
+    An image with several texts has a picture for each, so that training learns from them all.
+    """
 
     corpus: Corpus
     groups: list[Group]
+    several: dict[Place, tuple[str, ...]] = field(default_factory=dict)  # such an image's texts
+    further: frozenset[Place] = frozenset()  # its pictures after the first
 
     def load(self, group: Group) -> list[Example]:
-        examples = examples_of(self.corpus[group.article], self.corpus.folder)
-        return [example for example in examples if example.position in group.positions]
+        article, folder = self.corpus[group.article], self.corpus.folder
+        return [
+            Example(article, i, picture, folder, self.several.get((group.article, i), ()))
+            for i in sorted(group.positions)
+            if isinstance(picture := article.blocks[i], Picture)
+        ]
+
+    @cached_property
+    def distinct(self) -> "Split":
+        """With each image once."""
+        kept = (
+            Group(number, tuple(i for i in positions if (number, i) not in self.further))
+            for number, positions in self.groups
+        )
+        return Split(self.corpus, [group for group in kept if group.positions], self.several)
 
     def articles(self, images: int | None = None) -> list[list[Example]]:
+        """What is captioned and scored: a `sample` that has each image once."""
+        return self.distinct.sample(images)
+
+    def sample(self, images: int | None) -> list[list[Example]]:
         """All the articles, or an even sample of them that has about so many images."""
         total = len(self.groups)
         wanted = min(total, -(-total * images // len(self))) if images and total else total
@@ -79,17 +111,24 @@ class Split:
 def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool = True) -> Split:
     """The split's pictures that can be read and that have the text which the model learns."""
     target = TARGETS[features.config.model]
-    groups, skipped = [], Tally()
+    groups, skipped, files = [], Tally(), set()
+    texts: dict[str, dict[Place, str]] = defaultdict(dict)  # of each image
     for number, article in enumerate(progress(corpus, desc=f"checking {split}", delay=3)):
-        positions = []
+        positions, keys = [], image_keys(article)
         for example in examples_of(article, corpus.folder):
-            if (example.picture.split or article.split) != split:
+            picture, text = example.picture, getattr(example.picture, target)
+            if (picture.split or article.split) != split:
                 continue
-            has_text = has_words(getattr(example.picture, target))
-            if reason := fault(example.source, features) if has_text else f"no {target}":
+            if not has_words(text):
+                skipped[f"no {target}"] += 1
+            elif split != "train" and too_long(text, MAX_REFERENCE_WORDS):
+                skipped[f"{target} too long to score"] += 1
+            elif reason := fault(example.source, features):
                 skipped[reason] += 1
             else:
                 positions.append(example.position)
+                texts[keys[example.position]][number, example.position] = text
+                files |= {picture.path, picture.features}
         if positions:
             groups.append(Group(number, tuple(positions)))
 
@@ -106,7 +145,14 @@ def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool
         raise UserError(f"{corpus.folder} has no usable {split} picture ({reasons}); {cure}")
     if skipped:
         notice(f"Skipped {skipped.total():,} {split} picture(s): {reasons}.")
-    return Split(corpus, groups)
+    paths = (corpus.folder / name for name in sorted(files))
+    notice_outside(paths, corpus.folder, "are read, and a report embeds the pictures")
+
+    several: dict[Place, tuple[str, ...]] = {}
+    for own in (own for own in texts.values() if len(own) > 1):
+        several |= dict.fromkeys(own, tuple(own.values()))
+    further = frozenset(place for own in texts.values() for place in list(own)[1:])
+    return Split(corpus, groups, several, further)
 
 
 def fill_together(inputs: Any, train: Split, val: list[list[Example]]) -> None:
@@ -124,7 +170,7 @@ def setup_for(
 ) -> Setup:
     """Where a run's data is, and what was `learned` from it. `length` counts a target's tokens."""
     if config.short_share:
-        lengths = sorted(map(length, chain(*train.articles(LENGTH_SAMPLE))))
+        lengths = sorted(map(length, chain(*train.sample(LENGTH_SAMPLE))))
         learned["shortest"] = lengths[int(config.short_share * len(lengths))]
     return Setup(str(train.corpus.folder.resolve()), train.corpus.fingerprint, synthetic, **learned)
 

@@ -160,21 +160,36 @@ class Training:
 
     def load(self, groups: list[data.Group], _: int = 0) -> Loaded:
         examples = [example for group in groups for example in self.train.load(group)]
-        references = data.pad_rows(map(self.captioner.reference, examples), self.model.tokens.pad)
+        references = data.pad_rows(map(self.references, examples), self.model.tokens.pad)
         with still_usable(examples, self.inputs.pictures):
             return Loaded(self.captioner.regions(examples, CPU), references)
 
-    def tensors(self, batch: list[data.Group] | Loaded) -> Loaded:
-        return moved(batch if isinstance(batch, Loaded) else self.load(batch), self.inputs.device)
+    def references(self, example: Example) -> list[int]:
+        """The example's own reference, then its image's others, each with its end token."""
+        config, vocabulary = self.inputs.config, self.captioner.vocabulary
+        row, others = self.captioner.reference(example), list(example.several)
+        if others:
+            others.remove(target(example, config))
+        for text in others:
+            row += [*vocabulary.encode(text)[: config.max_tokens], vocabulary.tokens.end]
+        return row
+
+    def tensors(self, batch: list[data.Group] | Loaded, every: bool = False) -> Loaded:
+        """Cross-entropy learns one reference at a time, and SCST's reward reads `every` one."""
+        loaded, tokens = batch if isinstance(batch, Loaded) else self.load(batch), self.model.tokens
+        if not every:
+            own = (row[: row.index(tokens.end) + 1] for row in loaded.references.tolist())
+            loaded = loaded._replace(references=data.pad_rows(own, tokens.pad))
+        return moved(loaded, self.inputs.device)
 
     @cached_property
     def reward(self) -> CiderD:
-        return CiderD(map(self.captioner.reference, self.train))
+        return CiderD(map(self.references, self.train.distinct), self.model.tokens.end)
 
     def validate(self) -> Validation:
         config, examples = self.inputs.config, list(chain(*self.val))
         stages = self.captioner.stages(examples)
-        references = [[target(example, config)] for example in examples]
+        references = [list(e.several) or [target(e, config)] for e in examples]
         ciders = [quick_cider(texts, references, PROTOCOL_OF[config.model]) for texts in stages]
         logged = {f"val_cider_stage{i}": cider for i, cider in enumerate(ciders[:-1])}
         samples = [(stages[-1][0], references[0][0])]

@@ -26,7 +26,7 @@ def record(where: str, image: Any, text: Any, **more: Any) -> Record:
 def json_values(text: str, path: Path) -> list[tuple[str, Any]]:
     """Each with its place: a value a line, the items of one list, or one object on many lines."""
     first = text.lstrip().partition("\n")[0].rstrip()
-    if not first or (first[0] != "[" and first[-1] == "}"):
+    if not first or (first[0] != "[" and first[-1] not in "{[,"):
         return [(f"line {n}", value) for n, _, value in json_lines(text.split("\n"), path)]
     whole = parse_json(text, path)
     return numbered(whole) if isinstance(whole, list) else [("line 1", whole)]

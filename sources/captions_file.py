@@ -1,40 +1,71 @@
-"""Any system's captions, for scoring: one {"id", "generated", "references"} a line."""
+"""Any system's captions, for scoring: with their references, or as COCO results without them."""
 
 from pathlib import Path
 from typing import Any
 
-from sources.files import read_text
-from support.console import UserError
-from support.json_lines import blame, json_lines
+from sources.annotations import json_values
+from sources.files import image_id, read_text
+from sources.table import read_rows
+from support.console import UserError, notice
 from support.sentences import has_words
 
 EXAMPLE = '{"id": "1", "generated": "A dog.", "references": ["A brown dog."]}'
-CURE = f"write one whole object a line for each image, like {EXAMPLE}"
+RESULT = '{"image_id": 1, "caption": "A dog."}'
 
 
-def read_captions(path: Path) -> tuple[list[str], list[list[str]]]:
-    """The generated captions, and the references of each, in the file's order."""
+def read_captions(path: Path, table: Path | None = None) -> tuple[list[str], list[list[str]]]:
+    """The generated captions in the file's order, and their references, there or in `table`."""
+    cure = f"write one object for each image, like {RESULT if table else EXAMPLE}"
+    values = json_values(read_text(path), path)
+    if not values:
+        raise UserError(f"{path} is empty; {cure}")
+    known = read_references(table) if table else None
     generated, references = [], []
-    first_line: dict[str, int] = {}
-    for number, _, record in json_lines(read_text(path).split("\n"), path, CURE):
-        with blame(path, number, CURE):
-            name, caption, truths = _parse(record)
-            if name is not None and first_line.setdefault(name, number) != number:
-                raise ValueError(f"line {first_line[name]} has the id {name!r} too")
+    first_place: dict[object, str] = {}
+    for place, record in values:
+        try:
+            name, caption, truths = _parse(record, known)
+            image = id(truths) if known else name  # an image has several names in a table
+            if name is not None and first_place.setdefault(image, place) != place:
+                raise ValueError(f"{first_place[image]} has the id {name!r} too")
+        except ValueError as error:
+            raise UserError(f"{path}, {place}: {error}; {cure}") from error
         generated.append(caption)
         references.append(truths)
-    if not generated:
-        raise UserError(f"{path} is empty; {CURE}")
+    if known and (unscored := len(set(map(id, known.values()))) - len(generated)):
+        notice(f"{unscored:,} image(s) of {table} have no caption in {path}, and are not scored.")
     return generated, references
 
 
-def _parse(record: Any) -> tuple[str | None, str, list[str]]:
-    """One line's id, caption and references. Raises ValueError with the cause."""
+def read_references(table: Path) -> dict[str, list[str]]:
+    """Each image's texts, by its id, by its path, and by its bare name if no other has that."""
+    rows = [row for row in read_rows(table, {}, None) if row.has_picture]
+    texts: dict[str, list[str]] = {}
+    for row in rows:
+        texts.setdefault(row.image, []).append(row.caption or row.description)
+    owners: dict[str, set[str]] = {}
+    for image in texts:
+        for name in (image_id(image), image.rpartition("/")[2]):
+            owners.setdefault(name, set()).add(image)
+    bare = {name: texts[min(images)] for name, images in owners.items() if len(images) == 1}
+    return bare | texts | {row.number: texts[row.image] for row in rows if row.number}
+
+
+def _parse(record: Any, known: dict[str, list[str]] | None) -> tuple[str | None, str, list[str]]:
+    """One image's id, caption and references. Raises ValueError with the cause."""
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
+    if known is None and "image_id" in record and "references" not in record:
+        raise ValueError("these are COCO results, which need --references with the annotations")
+    name = record.get("image_id", record.get("id")) if known else record.get("id")
+    if known:
+        if str(name) not in known:
+            raise ValueError(f"the --references have no image {name!r}")
+        record = record | {"references": known[str(name)]}
+        record |= {"generated": record["caption"]} if "caption" in record else {}
     for key in ("generated", "references"):
         if key not in record:
-            raise ValueError(f'there is no "{key}"')
+            raise ValueError(f'there is no "{"caption" if known else key}"')
     caption, truths = record["generated"], record["references"]
     if not isinstance(caption, str):
         raise ValueError('"generated" is not a string, which is "" for no caption')
@@ -44,4 +75,4 @@ def _parse(record: Any) -> tuple[str | None, str, list[str]]:
         raise ValueError('"references" is not a list of strings')
     if not truths or not all(map(has_words, truths)):
         raise ValueError("a reference is missing or has no words")
-    return None if record.get("id") is None else str(record["id"]), caption, truths
+    return None if name is None else str(name), caption, truths

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from support.console import UserError, notice
 PIPELINES = ("en_core_web_sm", "en_core_web_lg", "en_core_web_md")
 FALLBACK = "dslim/bert-base-NER"
 SPACY_LABELS = {"PER": "PERSON", "LOC": "GPE"}
+# spaCy's memory grows with a text, and it refuses a million characters. Cut at a stop or a space.
+PIECE = re.compile(r".{1,20000}\Z|.{10000,20000}[.!?]\s|.{10000,20000}\s|.{20000}", re.S)
+CHARACTERS_AT_ONCE = 200_000
 
 
 class Span(NamedTuple):
@@ -71,13 +75,20 @@ def _spacy_tagger(name: str) -> Tagger:
         ) from error
 
     def tag(texts: Sequence[str]) -> list[Tags]:
-        return [
-            Tags(
-                [Span(e.start_char, e.end_char, e.label_) for e in doc.ents],
-                [Span(w.idx, w.idx + len(w), w.pos_) for w in doc if w.pos_],
-            )
-            for doc in nlp.pipe(texts)
+        found = [Tags([], []) for _ in texts]
+        pieces = [
+            (piece[0], (tags, piece.start()))
+            for text, tags in zip(texts, found)
+            for piece in PIECE.finditer(text)
         ]
+        longest = max((len(text) for text, _ in pieces), default=1)
+        size = min(nlp.batch_size, CHARACTERS_AT_ONCE // longest)
+        for doc, (tags, at) in nlp.pipe(pieces, as_tuples=True, batch_size=size):
+            tags.entities.extend(
+                Span(at + e.start_char, at + e.end_char, e.label_) for e in doc.ents
+            )
+            tags.words.extend(Span(at + w.idx, at + w.idx + len(w), w.pos_) for w in doc if w.pos_)
+        return found
 
     return Tagger(name, nlp.meta["version"], tag)
 

@@ -47,6 +47,7 @@ def evaluation_parser() -> Parser:
     add("--split", choices=SPLITS, help="default: test")
     add("--baseline", choices=("lead", "textrank", "match"), help="in place of a run")
     add("--captions", type=Path, metavar="FILE", help='lines of {"id", "generated", "references"}')
+    add("--references", type=Path, metavar="FILE", help="annotations, for COCO results")
     add("--protocol", choices=("news", "coco"), help="default: the run's paper's")
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")
     add("--judges", type=Path, nargs="+", metavar="RUN", help="runs that score coherence (§3.7)")

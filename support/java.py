@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,8 +39,8 @@ class JavaError(Exception):
 
 
 def one_line(text: str) -> str:
-    """Single spaces for all white space, and "?" for the lone surrogates that UTF-8 can't hold."""
-    return " ".join(text.encode(errors="replace").decode().split())
+    """Single spaces, one spelling of each accent, and "?" for a surrogate, which UTF-8 lacks."""
+    return unicodedata.normalize("NFC", " ".join(text.encode(errors="replace").decode().split()))
 
 
 def ptb_tokenize(texts: list[str]) -> list[str]:

@@ -90,8 +90,24 @@ class Run:
         except (ValueError, TypeError, KeyError) as error:
             raise UserError(f"{file} is damaged; restore it, or start a new run") from error
 
+    def finished(self, steps: int) -> bool:
+        """By last.pt, or by the log if that file was deleted to save space."""
+        last, log = self.folder / "last.pt", self.folder / "log.jsonl"
+        if last.is_file():
+            return self.load(last.name)["step"] == steps
+        trained = (self.folder / "best.pt").is_file() and log.is_file()
+        return trained and log.read_bytes().count(b"\n") == steps
+
+    def check_resumable(self) -> None:
+        if (self.folder / "best.pt").exists() and not (self.folder / "last.pt").is_file():
+            raise UserError(
+                f"{self.folder} has no last.pt to go on from, and starting over would replace its "
+                "best.pt and its log; restore last.pt, or start a new run"
+            )
+
     def resumed(self, processes: int) -> dict[str, Any] | None:
         """The checkpoint that training goes on from, if it has come so far."""
+        self.check_resumable()
         if not (self.folder / "last.pt").is_file():
             return None
         last = self.load("last.pt")

@@ -49,3 +49,9 @@ def test_a_tagger_without_its_tokenizer_is_an_error_and_not_silent(tmp_path):
     BertForTokenClassification(shape).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="--ner"):
         load_tagger(str(tmp_path))
+
+
+def test_a_text_beyond_spacys_limit_keeps_its_offsets(tiny):
+    text = ("x" * 9000 + " They met in Oslo. ") * 120
+    (long, empty) = load_tagger(tiny.tagger).tag([text, ""])
+    assert [text[a:b] for a, b, _ in long.entities] == ["Oslo"] * 120 and not empty.entities

@@ -71,6 +71,8 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
     assert float(ours[6].split()[0]) == pytest.approx(float(ours[3]) - float(lead[3]), abs=0.11)
 
     (tmp_path / "runs/concaps/last.pt").unlink()
+    assert make_tables(*main, **settings) == []  # its log shows that it is finished
+    (tmp_path / "runs/concaps/best.pt").unlink()  # as if killed before its first checkpoint
     assert make_tables(*main, **settings) == ["concaps"]
     assert (tmp_path / "concaps-toy-small-main.md").read_text() == page
     with pytest.raises(UserError, match="trained with another --steps"):

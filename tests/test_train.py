@@ -156,6 +156,15 @@ def test_resuming_with_other_settings_or_data_is_refused(tiny, tmp_path):
         train.main([*resume, "--data", str(other)])
 
 
+def test_a_run_that_has_lost_its_last_checkpoint_is_left_alone(tiny, tmp_path, monkeypatch):
+    run = shutil.copytree(tiny.concaps_run, tmp_path / "run", ignore=lambda *_: ["last.pt", "test"])
+    before = {file: file.read_bytes() for file in run.glob("*.*")}
+    monkeypatch.setattr(train, "Corpus", None)  # nothing slow comes first
+    with pytest.raises(UserError, match="has no last.pt"):
+        train.main(["--resume", "--out", str(run)])
+    assert before == {file: file.read_bytes() for file in run.glob("*.*")}
+
+
 def test_a_new_run_never_takes_an_old_ones_place(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
