@@ -5,6 +5,7 @@ from pathlib import Path
 
 from support.console import Parser, UserError, at_least, command, notice, run_command
 from support.corpus import SPLITS, Corpus, protect_inputs, write_corpus
+from support.flags import add_allow_private
 
 
 def make_parser() -> Parser:
@@ -30,6 +31,7 @@ def make_parser() -> Parser:
         ("--timeout", 1, 10, "seconds that a server may stay silent; default: 10"),
     ):
         add(flag, type=at_least(least), default=default, metavar="N", help=meaning)
+    add_allow_private(parser)
     return parser
 
 
@@ -76,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
             images=not args.no_images,
             max_images=args.max_images,
             workers=args.workers,
-            policy=Policy(rate=args.rate, timeout=args.timeout),
+            policy=Policy(rate=args.rate, timeout=args.timeout, allow_private=args.allow_private),
         )
     corpus = Corpus(args.out)
     print(f"Wrote {args.out}: {len(corpus):,} articles, {writer.pictures:,} pictures.", flush=True)

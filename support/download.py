@@ -1,23 +1,30 @@
 """Download images: several at a time, gently, with retries, and never the same one twice."""
 
 import hashlib
+import ipaddress
+import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Any
 
 import httpx
+from socksio import SOCKSError
 
-from support.console import progress
+from support.console import UserError, progress
 from support.images import BadImage, load_image
 
 HEADERS = {"User-Agent": "concaps/1 (image captioning research)", "Accept-Encoding": "identity"}
 MAX_REDIRECTS = 10
 MAX_PAUSE = 120  # seconds, whatever Retry-After asks for
 UNREACHABLE = "host unreachable"
+PRIVATE = "on this machine or a private network; --allow-private fetches it"
+NAT64 = ipaddress.ip_network("64:ff9b::/96")  # these end in the IPv4 address that they stand for
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Policy:
     deadline: float = 120  # seconds for one file
     max_bytes: int = 50_000_000
     patience: int = 24  # a host is given up after failing to connect for this many images in a row
+    allow_private: bool = True  # loopback, private and link-local hosts; the commands say no
 
 
 class Failure(Exception):
@@ -50,6 +58,7 @@ class Host:
     def __init__(self, rate: float) -> None:
         self.gap, self.free_at, self.lock = 1 / rate, 0.0, threading.Lock()
         self.failures = 0
+        self.private: bool | None = None  # until its name is looked up
 
     def wait(self) -> None:
         with self.lock:
@@ -61,20 +70,52 @@ class Host:
         self.free_at = max(self.free_at, time.monotonic() + min(seconds, MAX_PAUSE))
 
 
+class Watch:
+    """Stands between httpx and its connections, where every byte passes, be it of a header."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.thread = threading.local()  # `url` and `end`: what each is fetching, and until when
+
+    def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.started"):  # else to a proxy, which may well be private
+            self.thread.direct = info["host"] == self.thread.url.raw_host.decode()
+        elif event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            stream = info["return_value"]
+            stream.read = partial(self.read, stream.read)
+            # A name can resolve to one address when it is checked, and to another when it is used.
+            checked = self.thread.direct and not self.policy.allow_private
+            if checked and is_private(stream.get_extra_info("server_addr")[0]):
+                stream.close()
+                raise Failure(PRIVATE)
+
+    def read(self, read: Callable[..., bytes], max_bytes: int, timeout: Any = None) -> bytes:
+        if time.monotonic() > self.thread.end:
+            raise Failure("timed out")
+        return read(max_bytes, timeout or self.policy.timeout)
+
+
 def download(urls: Iterable[str], folder: Path, policy: Policy | None = None) -> dict[str, str]:
     """Fetch each image to `folder / file_name(url)`. Returns the reason for each one that fails."""
     wanted = list(dict.fromkeys(urls))
     if not wanted:
         return {}
     policy = policy or Policy()
-    limits = httpx.Limits(max_connections=policy.connections)
-    with (
-        httpx.Client(headers=HEADERS, timeout=policy.timeout, limits=limits) as client,
-        ThreadPool(policy.connections) as pool,
-    ):
+    with make_client(policy) as client, ThreadPool(policy.connections) as pool:
         outcomes = pool.imap_unordered(Downloader(client, folder, policy).outcome, wanted)
         failed = {u: why for u, why in progress(outcomes, desc="images", total=len(wanted)) if why}
     return {url: failed[url] for url in wanted if url in failed}
+
+
+def make_client(policy: Policy) -> httpx.Client:
+    limits = httpx.Limits(max_connections=policy.connections)
+    try:
+        return httpx.Client(headers=HEADERS, timeout=policy.timeout, limits=limits)
+    except (ValueError, httpx.InvalidURL):  # its message may hold the proxy's password
+        raise UserError(
+            "ALL_PROXY, HTTPS_PROXY, HTTP_PROXY or NO_PROXY is set to something that can't be "
+            "used; give the proxy as http://HOST:PORT or socks5://HOST:PORT, or unset it"
+        ) from None
 
 
 def file_name(url: str) -> str:
@@ -90,25 +131,26 @@ class Downloader:
     def __init__(self, client: httpx.Client, folder: Path, policy: Policy) -> None:
         self.client, self.folder, self.policy = client, folder, policy
         self.hosts: dict[bytes, Host] = {}
+        self.watch = Watch(policy)
 
     def outcome(self, url: str) -> tuple[str, str]:
         """The address, and why it failed: "" if its file is there."""
         target = self.folder / file_name(url)
-        partial, dead = target.with_suffix(".part"), target.with_suffix(".dead")
+        part, dead = target.with_suffix(".part"), target.with_suffix(".dead")
         if target.is_file():
             return url, ""
         if dead.is_file() and (reason := dead.read_text(encoding="utf-8")):
             return url, reason
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self.fetch_with_retries(web_address(url), partial)
-            partial.replace(target)
+            self.fetch_with_retries(web_address(url), part)
+            part.replace(target)
         except Failure as failure:
             if isinstance(failure, Dead):
                 dead.write_text(str(failure), encoding="utf-8")
             return url, str(failure)
         finally:
-            partial.unlink(missing_ok=True)
+            part.unlink(missing_ok=True)
         return url, ""
 
     def host(self, url: httpx.URL) -> Host:
@@ -135,18 +177,23 @@ class Downloader:
 
     def fetch(self, url: httpx.URL, file: Path) -> None:
         """Redirects are followed here, so that each hop is checked and waits for its turn."""
+        mine, left = self.watch.thread, self.policy.deadline
+        traced = {"trace": self.watch.trace}
         try:
             for _ in range(MAX_REDIRECTS + 1):
                 host = self.host(url)
+                self.check_host(url, host)
                 host.wait()
-                with self.client.stream("GET", url) as response:
+                mine.url, mine.end = url, time.monotonic() + left
+                with self.client.stream("GET", url, extensions=traced) as response:
                     host.failures = 0
                     if response.next_request is None:
                         self.check_status(response, host)
                         self.save(response, file)
                         return
                     url = web_address(str(response.next_request.url))
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+                left = mine.end - time.monotonic()
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, SOCKSError) as error:
             raise Passing(UNREACHABLE) from error
         except httpx.TimeoutException as error:
             raise Passing("timed out") from error
@@ -155,6 +202,13 @@ class Downloader:
         except (httpx.InvalidURL, UnicodeError) as error:
             raise Dead("not a valid address") from error
         raise Dead("too many redirects")
+
+    def check_host(self, url: httpx.URL, host: Host) -> None:
+        if not self.policy.allow_private:
+            if host.private is None:
+                host.private = leads_inside(url.raw_host.decode())
+            if host.private:
+                raise Failure(PRIVATE)
 
     def check_status(self, response: httpx.Response, host: Host) -> None:
         status, reason = response.status_code, f"HTTP {response.status_code}"
@@ -170,14 +224,11 @@ class Downloader:
         length = response.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) > self.policy.max_bytes:
             raise too_large
-        end = time.monotonic() + self.policy.deadline
         with file.open("wb") as out:
             for chunk in response.iter_bytes():
                 out.write(chunk)
                 if out.tell() > self.policy.max_bytes:
                     raise too_large
-                if time.monotonic() > end:
-                    raise Failure("timed out")
 
 
 def web_address(text: str) -> httpx.URL:
@@ -190,6 +241,26 @@ def web_address(text: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         pass
     raise Dead("not a valid address")
+
+
+def leads_inside(name: str) -> bool:
+    """Whether any of a host's addresses is private. Behind a proxy, public names may have none."""
+    try:
+        return any(is_private(str(found[4][0])) for found in socket.getaddrinfo(name, None))
+    except OSError:
+        last = name.rstrip(".").rpartition(".")[2]
+        return last in ("localhost", "local", "internal") or last.isdecimal() or ":" in name
+
+
+def is_private(address: str) -> bool:
+    """Anything but one machine on the public internet."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        if ip.is_site_local:
+            return True
+        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in NAT64 else None
+        ip = ip.ipv4_mapped or ip.sixtofour or translated or ip
+    return not ip.is_global or ip.is_multicast or ip.is_reserved
 
 
 def retry_after(header: str, default: float) -> float:

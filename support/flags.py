@@ -67,6 +67,11 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, DECODING + PENALTIES)
 
 
+def add_allow_private(parser: argparse.ArgumentParser) -> None:
+    meaning = "also download from this machine and from private networks"
+    parser.add_argument("--allow-private", action="store_true", help=meaning)
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
 
