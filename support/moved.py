@@ -16,6 +16,12 @@ MOVES = {  # a module, or module:name
     **{f"extras.{n}": f"experiments.{n}" for n in ("bench", "bootstrap", "outcomes", "tables")},
     **{f"sources.{name}": f"sources.web.{name}" for name in WEB},
     **{f"support.presets:{name}": f"support.flags:{name}" for name in FLAGS},
+    **{f"sources.blocks:{n}": f"sources.web.pairing:{n}" for n in ("NUMBERED", "give")},
+    **{
+        f"sources.markup:{n}": f"sources.web.markdown:{n}"
+        for n in ("FRONT_MATTER", "PATH_WITH_SPACES")
+    },
+    "sources.figures:CREDIT": "sources.web.credits:CREDIT",
     "extras.curves": "report.curves",
     "extras.evaluation:trained": "pipeline.trained:trained",
     "extras.experiments": "experiments.rows",

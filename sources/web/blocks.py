@@ -1,15 +1,27 @@
 """Walk an article's elements in reading order, and give each caption to its pictures."""
 
 import re
-from dataclasses import dataclass
-from itertools import groupby
+from collections import defaultdict
 
 from lxml import etree
 from lxml.html import HtmlElement
 
 from sources.web import figures
-from sources.web.figures import Caption
-from sources.web.layout import HEADINGS, MARGIN, leads_away, squeeze, text_of
+from sources.web.credits import Caption, split_credit
+from sources.web.layout import HEADINGS, MARGIN, OUTSIDE, PICTURE_LINK, leads_away, squeeze, text_of
+from sources.web.pairing import (
+    CONTROL,
+    QUOTED_WORDS,
+    Image,
+    Item,
+    Text,
+    caption_by_box,
+    caption_by_style,
+    file_of,
+    note_box,
+    settle,
+    settle_figure,
+)
 from support.corpus import Picture
 from support.sentences import sentences
 
@@ -20,33 +32,10 @@ INLINE = {
 }
 EMPHASIS = {"em", "i", "small", "sub", "sup", "cite"}
 OTHER_MEDIA = {"video", "audio", "iframe", "object"}
-NUMBERED = re.compile(r"(Figure|Fig\.|Plate) ?\d+(\.\d+)*( ?[:–—-]|\.) ")
+NO_BOX = {"p", "article", "main", "body", "html"}  # their text runs on past a picture
+NO_KIND = {*HEADINGS, "blockquote", "pre"}
 ADVERT = re.compile(r"(advert(isement)?|ad|sponsored( content)?|promoted)\W*(:.*)?", re.I)
 SIGNPOST = re.compile(r"scroll down for .{0,30}|(read more|related( articles?)?)(:.*)?", re.I)
-QUOTED_WORDS = 6  # a shorter caption, such as a name, may well occur in the text by itself
-
-
-@dataclass
-class Text:
-    text: str
-    emphasised: bool = False
-    paragraph: bool = False  # in a <p>, and not a loose label
-    margin: bool = False  # a link, a byline or the like: not the article's text
-
-
-@dataclass
-class Image:
-    address: str
-    label: str  # Markdown's stand-in for a caption
-    doubtful: bool  # part of the article only if it has a caption
-    teaser: bool  # links to another page
-    fallback: bool  # in <noscript>
-    twinned: bool = False
-    caption: str = ""
-    credit: str = ""
-
-
-Item = Text | Image | Caption
 
 
 class Walker:
@@ -57,6 +46,8 @@ class Walker:
         self.items: list[list[Item]] = [[]]
         self.contexts: list[frozenset[str]] = [frozenset()]  # the tags and roles that are open
         self.line: list[tuple[str, frozenset[str]]] = []
+        self.kinds = [""]  # of the open blocks
+        self.at = self.line_at = -1  # in the source: the last element, and the line's first
 
     def read(self, body: HtmlElement) -> list[Item]:
         walk = etree.iterwalk(body, events=("start", "end"))
@@ -75,10 +66,12 @@ class Walker:
         if element.tag == "a" and leads_away(element):
             context.add("away")
         if MARGIN in element.attrib:
-            context.add("margin")
+            context.add(OUTSIDE if element.get(MARGIN) else "margin")
         if is_block(element):
             self.end_line()
             self.items.append([])
+            self.kinds.append(kind_of(element))
+        self.at = max(self.at, figures.source_offset(element))
         self.contexts.append(self.contexts[-1] | context)
         if element.tag == "img":
             self.add_image(element)
@@ -100,10 +93,12 @@ class Walker:
     def close(self, element: HtmlElement) -> None:
         if "settled" not in self.contexts.pop() and is_block(element):
             self.end_line()
-            items = self.items.pop()
+            items, _ = self.items.pop(), self.kinds.pop()
             if figures.is_figure(element):
                 items = settle_figure(items)
             elif any(isinstance(item, Image) for item in items):
+                if element.tag not in NO_BOX:
+                    note_box(items)
                 items = settle(items)
             elif element.tag == "tr":
                 items = join_cells(items)
@@ -114,20 +109,26 @@ class Walker:
 
     def add_image(self, element: HtmlElement) -> None:
         address, context = figures.image_address(element), self.contexts[-1]
-        if not address or context >= {"margin", "away"}:
+        margin, teaser = not context.isdisjoint({"margin", OUTSIDE}), "away" in context
+        if not address or (margin and teaser):
             return
-        doubtful = "margin" in context or figures.is_decoration(element, address)
-        if doubtful and any(text.strip() for text, _ in self.line):
+        decoration = figures.is_decoration(element, address)
+        doubtful = margin or decoration
+        if doubtful and any(t.strip() and c.isdisjoint({"margin", OUTSIDE}) for t, c in self.line):
             return  # an icon in the middle of a sentence
         self.end_line()
-        label = element.get("data-label", "")
-        image = Image(address, label, doubtful, "away" in context, "noscript" in context)
+        image = Image(
+            address, element.get("data-label", ""), doubtful, teaser, "noscript" in context
+        )
+        image.element = element
+        image.modest = teaser or "margin" in context or figures.is_modest(element, address)
         last = self.last_image()
-        if last and not last.twinned and last.fallback != image.fallback and not doubtful:
-            last.twinned = not last.doubtful  # one picture, given with and without scripts
-            if last.twinned:
-                last.address = address if last.address.startswith("data:") else last.address
-                return
+        twin = last and not last.twinned and last.fallback != image.fallback
+        if last and twin and not decoration and last.doubtful == doubtful:
+            last.twinned = True  # one picture, given with and without scripts
+            if is_stand_in(last, image):
+                last.address = address
+            return
         self.items[-1].append(image)
 
     def last_image(self) -> Image | None:
@@ -136,11 +137,14 @@ class Walker:
 
     def write(self, text: str | None) -> None:
         if text:
+            self.line_at = self.line_at if self.line else self.at
             self.line.append((text, self.contexts[-1]))
 
     def end_line(self) -> None:
         runs = [run for run in self.line if not run[1] & {"margin", "noscript"}]
-        self.line = []
+        inside = [run for run in runs if OUTSIDE not in run[1]]
+        outside = not any(text.strip() for text, _ in inside)
+        runs, self.line = runs if outside else inside, []
         if text := squeeze("".join(text for text, _ in runs)):
             contexts = [context for text, context in runs if any(map(str.isalnum, text))]
             emphasised = all(
@@ -148,7 +152,27 @@ class Walker:
             )
             paragraph = all("p" in context for context in contexts)
             link = all("away" in context for context in contexts)
-            self.items[-1].append(Text(text, emphasised and not link, paragraph, link))
+            line = Text(text, emphasised and not link, paragraph, link or outside, at=self.line_at)
+            line.outside = outside and not link
+            if all(context.isdisjoint(NO_KIND) for context in contexts):
+                line.kind = self.kinds[-1]
+            self.items[-1].append(line)
+
+
+def kind_of(block: HtmlElement) -> str:
+    """What a style sheet would know it by: its class, or else its parent's."""
+    styled = block if block.get("class") or block.getparent() is None else block.getparent()
+    return f"{block.tag} {styled.tag} {styled.get('class', '')}"
+
+
+def is_stand_in(first: Image, second: Image) -> bool:
+    """A script would swap a blurred `src` for the picture that <noscript> holds."""
+    unloaded = first.element is not None and first.address == first.element.get("src")
+    whole = second.fallback and second.element is not None
+    whole = whole and bool(PICTURE_LINK.search(second.address) or figures.sizes(second.element))
+    return first.address.startswith("data:") or (
+        unloaded and whole and "_files/" not in first.address
+    )
 
 
 def is_block(element: HtmlElement) -> bool:
@@ -168,98 +192,46 @@ def ends_line(element: HtmlElement) -> bool:
 
 def join_cells(items: list[Item]) -> list[Item]:
     """A row of data is one paragraph. Tables also lay out pages: those rows are left alone."""
-    cells = [item for item in items if isinstance(item, Text) and not item.paragraph]
-    if len(cells) < max(2, len(items)) or any(cell.emphasised for cell in cells):
+    shown = [item for item in items if not (isinstance(item, Text) and item.outside)]
+    cells = [item for item in shown if isinstance(item, Text) and not item.paragraph]
+    if len(cells) < max(2, len(shown)) or any(cell.emphasised for cell in cells):
         return items
     return [Text(", ".join(cell.text for cell in cells if cell.text and not cell.margin))]
 
 
-def give(images: list[Image], captions: list[Caption]) -> None:
-    """Pictures side by side share a caption, unless there is one for each."""
-    texts = list(dict.fromkeys(caption.text for caption in captions if caption.text))
-    credit = " ".join(dict.fromkeys(caption.credit for caption in captions if caption.credit))
-    bare: list[Image] = []
-    for image in reversed(images):
-        if image.caption and bare:
-            break
-        if not image.caption:
-            bare.insert(0, image)
-    bare = [image for image in bare if not image.doubtful] or bare
-    for index, image in enumerate(bare):
-        image.caption = texts[index] if len(texts) == len(bare) else " ".join(texts)
-    for image in bare or images[-1:]:
-        image.credit = image.credit or credit
-
-
-def settle(items: list[Item]) -> list[Item]:
-    """Captions go to the pictures just before them; just after, in a frame that opens with one."""
-    runs = [list(run) for _, run in groupby(items, type)]
-    above = isinstance(items[0], Caption) and isinstance(items[-1], Image)
-    for first, second in zip(runs, runs[1:]):
-        images, captions = (second, first) if above else (first, second)
-        give(
-            [i for i in images if isinstance(i, Image)],
-            [c for c in captions if isinstance(c, Caption)],
-        )
-    return [item for item in items if not isinstance(item, Caption)]
-
-
-def settle_figure(items: list[Item]) -> list[Item]:
-    """None of a figure's text is the article's: it is a caption, a credit or a control."""
-    texts = [item for item in items if isinstance(item, Text) and item.text and not item.margin]
-    seen: dict[str, Image] = {}
-    parts: list[Item] = [
-        item
-        for item in items
-        if isinstance(item, Caption)
-        or (isinstance(item, Image) and seen.setdefault(item.address, item) is item)
-    ]
-    if not seen:
-        return [Text("")]
-    settle(parts)
-    loose = [
-        figures.split_credit(item.text)
-        if item.paragraph or len(item.text.split()) >= QUOTED_WORDS
-        else Caption(credit=item.text)
-        for item in texts
-    ]
-    give(list(seen.values()), loose)
-    return [*seen.values(), Text("")]
-
-
-def caption_by_style(items: list[Item]) -> list[Item]:
-    """Without markup, a caption is the line under a picture: in italics, numbered, or a credit."""
-    styled: list[Item] = []
-    last: Image | None = None
+def read_items(body: HtmlElement) -> list[str | Image]:
+    """The article's paragraphs and pictures, in order."""
+    items = caption_by_style(caption_by_box(Walker().read(body)))
+    images = [item for item in items if isinstance(item, Image)]
+    first = {file_of(image.address): image for image in reversed(images) if not image.doubtful}
+    kept: list[str | Image] = []
     for item in items:
-        if isinstance(item, Text) and last and item.text:
-            caption = figures.split_credit(item.text)
-            looks_like_one = item.emphasised or NUMBERED.match(item.text) or caption.credit
-            if not caption.text or (looks_like_one and not last.caption and not last.doubtful):
-                last.caption, last.credit = last.caption or caption.text, caption.credit
-                continue
-        if not (isinstance(item, Text) and not item.text):
-            last = item if isinstance(item, Image) else None
-        styled.append(item)
-    return styled
+        if isinstance(item, Text):
+            if not (
+                item.margin or any(p.fullmatch(item.text) for p in (ADVERT, SIGNPOST, CONTROL))
+            ):
+                kept.append(item.text)
+        elif isinstance(item, Image) and not ADVERT.fullmatch(item.caption or item.label):
+            label = split_credit(item.label)
+            captioned = item.caption or (len(label.text.split()) > 2 and not item.teaser)
+            item.caption, item.credit = item.caption or label.text, item.credit or label.credit
+            if not item.doubtful:
+                kept.append(item)
+            elif captioned and (twin := first.setdefault(file_of(item.address), item)) is item:
+                kept.append(item)
+            elif captioned and not twin.caption:  # only its copy in the lightbox has the caption
+                twin.caption, twin.credit, twin.written = item.caption, item.credit, item.written
+    return kept
 
 
 def read_blocks(body: HtmlElement) -> tuple[str | Picture, ...]:
     """Paragraphs and pictures in order. A picture's `url` is its address as the page spells it."""
-    items = caption_by_style(Walker().read(body))
-    certain = {item.address for item in items if isinstance(item, Image) and not item.doubtful}
-    blocks: list[str | Picture] = []
-    for item in items:
-        if isinstance(item, Text):
-            if not (item.margin or ADVERT.fullmatch(item.text) or SIGNPOST.fullmatch(item.text)):
-                blocks.append(item.text)
-        elif isinstance(item, Image) and not ADVERT.fullmatch(item.caption or item.label):
-            label = figures.split_credit(item.label)
-            captioned = item.caption or (len(label.text.split()) > 2 and not item.teaser)
-            if not item.doubtful or (captioned and item.address not in certain):
-                caption, credit = item.caption or label.text, item.credit or label.credit
-                blocks.append(Picture(caption=caption, credit=credit, url=item.address))
-    return without_captions(blocks)
+    return without_captions(
+        [
+            i if isinstance(i, str) else Picture(caption=i.caption, credit=i.credit, url=i.address)
+            for i in read_items(body)
+        ]
+    )
 
 
 def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
@@ -268,10 +240,8 @@ def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
     labels = {text.rstrip(".") for p in pictures for text in (p.caption, p.credit) if text}
     blocks = [b for b in blocks if isinstance(b, Picture) or (b and b.rstrip(".") not in labels)]
     whole = " ".join(block for block in blocks if isinstance(block, str))
-    captions = dict.fromkeys(picture.caption.rstrip(".") for picture in pictures)
-    for caption in sorted(captions, key=len, reverse=True):
-        if len(caption.split()) >= QUOTED_WORDS:  # it may run over several paragraphs
-            whole = whole.replace(caption, "\0" * len(caption))
+    captions = {picture.caption.rstrip(".") for picture in pictures}
+    whole = mask(whole, {caption for caption in captions if len(caption.split()) >= QUOTED_WORDS})
 
     kept: list[str | Picture] = []
     start = 0
@@ -281,6 +251,21 @@ def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
             block = unmasked_sentences(block, masked) if "\0" in masked else block
         kept.append(block)
     return tuple(filter(None, kept))
+
+
+def mask(text: str, captions: set[str]) -> str:
+    """Zeros in place of each caption, which may run over several paragraphs. One pass for all."""
+    head, lengths = 2 * QUOTED_WORDS - 1, defaultdict(set)
+    for caption in captions:
+        lengths[caption[:head]].add(len(caption))
+    parts, done = [], 0
+    for word in re.finditer(r"(?<!\w)\S", text if captions else ""):
+        start = word.start()
+        for length in lengths.get(text[start : start + head], ()):
+            if start + length > done and text[start : start + length] in captions:
+                parts += [text[done:start], "\0" * (start + length - max(start, done))]
+                done = start + length
+    return "".join([*parts, text[done:]])
 
 
 def unmasked_sentences(paragraph: str, masked: str) -> str:

@@ -1,41 +1,30 @@
-"""One figure's parts: which file an image element shows, and a caption without its credit."""
+"""One figure's parts: which file an image element shows, and what is marked as its caption."""
 
 import re
-from dataclasses import dataclass
 
 from lxml.html import HtmlElement
 
-from sources.web.layout import HEADINGS, MARGIN, erase, leads_away, names, text_of
+from sources.web.credits import POINTER, STOPS, Caption, is_name, split_credit
+from sources.web.layout import AT, CAPTION_NAME, HEADINGS, MARGIN, erase, leads_away, names, text_of
+from support.sentences import sentences
 
 LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-url")
 SOURCE_SETS = ("data-srcset", "data-lazy-srcset", "srcset")
 CANDIDATE = re.compile(r"[\s,]*(\S+?)(?:,\s|\s+(\d+(?:\.\d+)?)[wx]\s*(?:,|$)|\s*$)")
+OTHER_SOURCE = re.compile(r"data-.*(src|lazy|original|image|url)")
+ADDRESS = re.compile(r"(https?:)?//\S+$|[^\s{]+\.(jpe?g|png|webp|avif|gif)\b\S*$", re.I)
 PLACEHOLDER = re.compile(
-    r"(placeholder[\w-]*|(^|/)(spacer|blank|pixel|1x1|loading|lazy))\.(gif|png|svg)$|^data:", re.I
+    r"(placeholder[\w-]*|(^|/)(spacer|blank|pixel|1x1|loading|transparent|empty|preload"
+    r"|lazy([_-]?load[\w-]*)?))\.(gif|png|svg)$|(^|/)placeholder\.jpg$|^data:",
+    re.I,
 )
+STAND_IN = {"placeholder", "lqip", "blur", "blurred"}
 DECORATION = re.compile(r"(\b|_)(logo|icon|avatar|badge|advert|spacer)s?(\b|_)[^/]*$|\.svg$", re.I)
 ICON_PIXELS = 50
+THUMBNAIL_PIXELS = 160
 
-CAPTION_NAME = re.compile(r"(caption|cutline)(text)?\b")
 CREDIT_NAMES = {"credit", "credits", "copyright", "attribution", "photographer", "byline"}
-CREDIT = re.compile(
-    r"""(?: ^ | [(\[|/–—-]\s* | (?<=[\s.])(?=[A-Z©]) )
-        (?P<credit>
-          (?: (?i:(?:photo|image|picture)\ (?:credits?|source)\s*[:,]
-                | (?:photo(?:graph)?s?|images?|pictures?|illustration|composite|credits?|source)\s*:
-                | (?:photo(?:graph)?|image|illustration)\ (?:by|courtesy)\b )
-            | © | Courtesy\ of\b | Credit\.\.\. | AP\ Photo/ | REUTERS/ )
-          .{1,120}
-          | (?:(?<=\.\ )|(?<=\()) [^.(]{1,60}/(?:Getty\ Images|Reuters|AFP|AP|EPA|PA|Alamy)\)?
-        )$""",
-    re.VERBOSE,
-)
-
-
-@dataclass(frozen=True)
-class Caption:
-    text: str = ""
-    credit: str = ""
+CREDIT_PARTS = {"source", "distributor", "agency", "author"}  # within a caption
 
 
 def image_address(image: HtmlElement) -> str:
@@ -45,7 +34,13 @@ def image_address(image: HtmlElement) -> str:
     source = image.get("src", "").strip()
     saved = source if "_files/" in source else ""  # the copy that a browser saved with the page
     lazy = (image.get(name, "") for name in LAZY_SOURCES)
-    for address in (saved, *lazy, source, *map(largest, sets)):
+    others = (
+        largest(value)
+        for element in (image, *sources)
+        for name, value in element.items()
+        if OTHER_SOURCE.match(name)
+    )
+    for address in (saved, *lazy, source, *map(largest, sets), *filter(ADDRESS.match, others)):
         if address.strip() and not PLACEHOLDER.search(address.strip().partition("?")[0][:2000]):
             return address.strip()
     embedded = re.match(r"data:image/(?!svg|gif;base64,.{0,100}$)", source)
@@ -62,13 +57,40 @@ def largest(source_set: str) -> str:
 
 def is_decoration(image: HtmlElement, address: str) -> bool:
     """Says so of icons, logos and teasers; a caption overrules it."""
-    sizes = (image.get(side, "").removesuffix("px")[:9] for side in ("width", "height"))
+    unloaded = address == image.get("src") and "srcset" not in image.attrib
     return (
-        any(size.isdecimal() and int(size) <= ICON_PIXELS for size in sizes)
-        or bool(DECORATION.search(address.partition("?")[0][:2000]))
+        any(size <= ICON_PIXELS for size in sizes(image))
+        or is_icon(address)
         or image.get("alt", "").strip().lower() in ("logo", "advert", "advertisement")
         or any(map(leads_away, image.iterancestors("a")))
+        or (unloaded and not STAND_IN.isdisjoint(names(image)))
     )
+
+
+def sizes(image: HtmlElement) -> list[int]:
+    given = (image.get(side, "").removesuffix("px")[:9] for side in ("width", "height"))
+    return [int(size) for size in given if size.isdecimal()]
+
+
+def is_modest(image: HtmlElement, address: str) -> bool:
+    """A logo or a portrait in a byline: the words beside it do not describe it."""
+    small = 0 < max(sizes(image), default=0) <= THUMBNAIL_PIXELS
+    return small or "logo" in image.get("alt", "").lower().split()[-1:] or is_icon(address)
+
+
+def is_icon(address: str) -> bool:
+    return bool(DECORATION.search(address.partition("?")[0][:2000]))
+
+
+def holds_picture(element: HtmlElement) -> bool:
+    """The little camera that some captions begin with is none."""
+    addresses = (image_address(image).partition("?")[0] for image in element.iterfind(".//img"))
+    return not all(re.search(r"icon[^/]*$|/icons/|camera[^/]*\.svg$", a[:2000]) for a in addresses)
+
+
+def source_offset(element: HtmlElement) -> int:
+    offset = element.get(AT, "")
+    return int(offset) if offset.isdecimal() and len(offset) < 10 else -1
 
 
 def is_caption(element: HtmlElement) -> bool:
@@ -77,7 +99,7 @@ def is_caption(element: HtmlElement) -> bool:
         return element.find(".//img") is None or element.tag == "figcaption"
     if element.tag in ("img", "section", *HEADINGS[:3]) or not element.attrib:
         return False
-    return (has_caption_name(element) or is_credit(element)) and element.find(".//img") is None
+    return (has_caption_name(element) or is_credit(element)) and not holds_picture(element)
 
 
 def has_caption_name(element: HtmlElement) -> bool:
@@ -105,30 +127,46 @@ def is_figure(element: HtmlElement) -> bool:
 
 def read_caption(element: HtmlElement) -> Caption:
     """Takes the credit out of the element, be it marked up or only worded as one."""
-    if is_credit(element) and not any(map(has_caption_name, element.iterdescendants())):
-        whole = split_credit(text_of(element))
-        both = has_caption_name(element) and whole.text and whole.credit
-        return whole if both else Caption(credit=text_of(element))
+    at, whole = source_offset(element), text_of(element)
+    marked = any(has_caption_name(e) or is_credit(e) for e in element.iterdescendants())
+    if is_credit(element) and not (marked and is_mixed(element)):
+        caption = split_credit(whole, at)
+        worded = caption.credit or (whole.endswith(STOPS) and not is_name(whole))
+        both = has_caption_name(element) and caption.text and worded
+        return caption if both else Caption(credit=whole, at=at)
     credits = []
     for part in list(element.iterdescendants()):
         if element not in part.iterancestors():
             continue  # erased with its parent
-        if is_credit(part) or (part.tag == "small" and text_of(part) != text_of(element)):
+        if is_credit(part) or is_credit_within(part, whole):
             credits.append(text_of(part))
             erase(part)
-        elif part.tag == "button" or (MARGIN in part.attrib and part.tag == "a"):
+        elif part.tag == "button" or (MARGIN in part.attrib and is_control(part)):
             erase(part)
-    caption = split_credit(text_of(element))
-    return Caption(caption.text, " ".join(filter(None, (caption.credit, *credits))))
+    caption = split_credit(text_of(element), at)
+    credits = [re.sub(r"^\(([^()]*)\)$", r"\1", credit) for credit in credits]
+    return Caption(caption.text, " ".join(filter(None, (caption.credit, *credits))), at)
 
 
-def split_credit(text: str) -> Caption:
-    """A credit is a label and mostly names: "Photo: Ann Lee", not "Image: She is in a new one"."""
-    for start in range(max(0, len(text) - 150), len(text)):
-        if match := CREDIT.match(text, start):
-            credit = match["credit"]
-            lower_case = [word for word in credit.split()[2:] if word.islower()]
-            if len(lower_case) <= 3:
-                closed = text[start] in "([" and credit.rstrip(".")[-1:] in ")]"
-                return Caption(text[:start].strip(), credit.rstrip(".")[:-1] if closed else credit)
-    return Caption(text)
+def is_mixed(element: HtmlElement) -> bool:
+    """Named a credit, it may yet be the box around a caption and its credit."""
+    return any(map(has_caption_name, element.iter()))
+
+
+def is_control(part: HtmlElement) -> bool:
+    return part.tag in ("a", "label") or not {"icon", "share", "social"}.isdisjoint(names(part))
+
+
+def is_credit_within(part: HtmlElement, whole: str) -> bool:
+    """A part of a caption that is worded as a credit, or a name that closes it."""
+    if part.xpath("string-length() > 2000") or (text := text_of(part)) in ("", whole):
+        return False
+    before = whole.removesuffix(text)
+    if part.tag == "small" or (not CREDIT_PARTS.isdisjoint(names(part)) and is_name(text)):
+        return True
+    if before != whole and is_name(text) and part.tag != "a":
+        apart = before.rstrip().endswith(STOPS) and sentences(f"{before} {text}")[-1] == text
+        if (apart and not text.endswith(".")) or (text[0] == "(" and not POINTER.match(text, 1)):
+            return True
+    one_part = not any(map(text_of, part)) and not (part.tail or "").strip()
+    return one_part and not split_credit(text).text and not text[0].isdigit()

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from itertools import takewhile
 
 from lxml.html import HtmlElement
 
@@ -11,6 +10,7 @@ NO_TEXT = ("script", "style", "template", "svg", "iframe", "select", "textarea",
 NAME_ATTRIBUTES = ("class", "itemprop", "role", "rel", "data-component", "data-testid")
 # Classes such as "has-sidebar" or "tag-advertising" do not say what their element is.
 QUALIFIER = re.compile(r"(?<!\S)(has|no|with|without|is|tag|category)[-_]\S*|--\S*")
+UTILITY = re.compile(r"(?<!\S)\S*[:\[]\S*")  # as do Tailwind's "print:hidden" and "[&_.ad]:m-0"
 # Generated names such as "i-47ad21" or "kAdXqz" would spell "ad" by chance.
 GENERATED = re.compile(r"\b([a-zA-Z]*\d+[a-zA-Z]\w*|[a-f]+\d{2,}|[a-zA-Z]{1,3}Ad[a-zA-Z]{1,3}\b)")
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -39,9 +39,14 @@ MARGINS = {
 }
 MARGIN_TAGS = ("aside", "button", "label", "address", "dialog")
 HIDDEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
-UNSEEN = re.compile(r"visually ?hidden|sr only|screen reader")
+UNSEEN = re.compile(r"visually ?hidden|hidden visually|sr only|screen reader|off ?screen")
+CAPTION_NAME = re.compile(
+    r"(caption|cutline|cptn)(text)?\b|\b(image|img|photo|figure|slide)( info)? (desc|legend)"
+)
 PICTURE_LINK = re.compile(r"^(#|javascript:|$)|\.(jpe?g|png|gif|webp|avif|tiff?|bmp)\b", re.I)
 MARGIN = "data-margin"  # the attribute by which `find_article` marks them
+OUTSIDE = "outside"  # its value, where only their place says so, and not their name
+AT = "data-at"  # where an element begins in the page's source, if that is wanted
 
 
 def names(element: HtmlElement) -> list[str]:
@@ -49,7 +54,7 @@ def names(element: HtmlElement) -> list[str]:
     text = " ".join(element.get(attribute, "") for attribute in NAME_ATTRIBUTES)
     if element.tag not in (*HEADINGS, "section") or element.get("id") in COMMENTS:
         text += " " + element.get("id", "")  # a section's id is made from its heading
-    text = GENERATED.sub("", QUALIFIER.sub("", text[:1000]))
+    text = GENERATED.sub("", QUALIFIER.sub("", UTILITY.sub("", text[:1000])))
     return [word.lower() for word in WORD.findall(text)]
 
 
@@ -116,15 +121,16 @@ def add_margins(
     body: HtmlElement, headline: HtmlElement | None, prose: Counter[HtmlElement]
 ) -> HtmlElement:
     """Where it is unsure whether a picture is the article's, a caption has to vouch for it."""
-    main = next(body.iterancestors("main"), None)
-    if main is not None:  # a lead picture may come before the article, but after it come others
-        for element in takewhile(lambda e: e is not main, (body, *body.iterancestors())):
+    if body.tag != "html":  # a lead picture may come before the article, but after it come others
+        *inner, root = body, *body.iterancestors()
+        for element in inner:
             for sibling in element.itersiblings(preceding=True):
-                sibling.set(MARGIN, "")
+                sibling.set(MARGIN, sibling.get(MARGIN, OUTSIDE))
             for sibling in element.itersiblings():
                 erase(sibling)
-        return main
-    if body.tag == "html" and headline is not None:  # no tag says which column is the article
+            element.tail = element.getparent().text = None
+        return root
+    if headline is not None:  # no tag says which column is the article
         column = next(e for e in headline.iterancestors() if prose[e] >= 0.9 * prose[body])
         if prose[body] and column.find(".//img") is not None:
             for beside in column.xpath("ancestor-or-self::*/following-sibling::*"):
@@ -166,7 +172,8 @@ def remove_furniture(root: HtmlElement, spared: set[HtmlElement]) -> None:
         if is_furniture(element, words) or (prose[element] < 1000 and is_teaser(element)):
             erase(element)
         elif is_margin(element, words):
-            element.set(MARGIN, "")
+            control = element.tag in MARGIN_TAGS and element.find(".//img") is None
+            element.set(MARGIN, OUTSIDE if MARGINS.isdisjoint(words) and not control else "")
 
 
 def is_phrase(element: HtmlElement) -> bool:
@@ -180,12 +187,17 @@ def is_furniture(element: HtmlElement, words: list[str]) -> bool:
     phrase = " ".join(words)
     if element.tag == "aside" or "complementary" in words:
         inside = element.xpath("ancestor::article | ancestor::*[@itemprop='articleBody']")
-        if not inside or any(map(leads_away, element.xpath(".//a[not(ancestor::figcaption)]"))):
+        links = ".//a[not(ancestor::figcaption or ancestor::*[contains(@class, 'caption')])]"
+        if not inside or any(map(leads_away, element.xpath(links))):
             return True
+    if element.tag == "figcaption" or (CAPTION_NAME.search(phrase) and not UNSEEN.search(phrase)):
+        return not {"related", "teaser", "promo"}.isdisjoint(words)
     if element.tag == "footer" or "footer" in words:
         return not element.xpath("ancestor::figure")
-    if element.tag in ("nav", "form") or UNSEEN.search(phrase) or FURNITURE_PHRASE.search(phrase):
-        return element.tag != "figcaption"
+    if element.tag in ("nav", "form") or UNSEEN.search(phrase):
+        return True
+    if FURNITURE_PHRASE.search(phrase):  # without a link, "read more" unfolds a long caption
+        return "read more" not in phrase or any(map(leads_away, element.iter("a")))
     return not FURNITURE.isdisjoint(words)
 
 

@@ -1,0 +1,68 @@
+"""Where a caption ends and its credit begins, by their wording."""
+
+import re
+from dataclasses import dataclass, field
+
+CREDIT = re.compile(
+    r"""(?: ^ | [(\[|/–—-]\s* | (?<=[\s.])(?=[A-Z©]) )
+        (?P<credit>
+          (?: (?i:(?:photo|image|picture)\ (?:credits?|source)\s*[:,]
+                | (?:photo(?:graph)?s?|images?|pictures?|illustration|composite|credits?|source)\s*:
+                | (?:photo(?:graph)?|image|picture|illustration|screenshot)\ (?:by|courtesy)\b )
+            | © | Courtesy\ of\b | Credit\.\.\. | AP\ Photo/ | REUTERS/ )
+          .{1,120}
+          | (?:(?<=\.\ )|(?<=\()) [^.(]{1,60}/(?:Getty\ Images|Reuters|AFP|AP|EPA|PA|Alamy)\)?
+        )$""",
+    re.VERBOSE,
+)
+BRACKET = re.compile(r"[(\[]([^()\[\]]{2,120})[)\]]\.?$")
+AGENCY = re.compile(
+    r"\b(AP|AFP|EPA|PA|AAP|Getty|Reuters|REUTERS|Alamy|Shutterstock|iStock|Unsplash|Pexels|Pixabay"
+    r"|Wikimedia|Images|Photo|Handout|Supplied|Submitted|Courtesy)\b|[a-z] ?/ ?[A-Z]\w"
+)
+POINTER = re.compile(r"(?i:left|right|above|below|top|bottom|cent(re|er)|pictured)\b|[LRC]\b|\d")
+JOINING_WORDS = {"via", "for", "by", "of", "the", "and", "de", "van", "von", "photo", "file"}
+COUNTER = re.compile(r"(((Image|Item|Photo|Slide) \d+ of \d+|\[\d+/\d+\]|\d+ of \d+ ?\|)[\s:|,]*)*")
+STOPS = (".", "!", "?", '."', ".”", ".’")
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str = ""
+    credit: str = ""
+    at: int = field(default=-1, compare=False)  # in the page's source, at or before the text
+
+
+def is_name(text: str) -> bool:
+    """As of a photographer or an agency: "Ann Lee for the Post"."""
+    words = re.findall(r"[^\W\d_][\w'’.]*", text[:200])
+    named = all(not word.islower() or word in JOINING_WORDS or "." in word[:-1] for word in words)
+    return named and 0 < len(words) <= 14 and words[0][0].lower() != words[0][0].upper()
+
+
+def split_credit(text: str, at: int = -1) -> Caption:
+    """A credit is a label and mostly names: "Photo: Ann Lee", not "Image: She is in a new one"."""
+    counter = COUNTER.match(text)
+    text, credits = text[counter.end() if counter else 0 :], list[str]()
+    while len(credits) < 3 and (bracket := BRACKET.search(text, max(0, len(text) - 150))):
+        before = text[: bracket.start()].rstrip()
+        if not is_bracketed_credit(bracket[1], before):
+            break
+        text, credits = before, [bracket[1].strip(), *credits]
+    for start in range(max(0, len(text) - 150), len(text)):
+        if match := CREDIT.match(text, start):
+            credit = match["credit"]
+            lower_case = [word for word in credit.split()[2:] if word.islower()]
+            if len(lower_case) <= 3:
+                closed = text[start] in "([" and credit.rstrip(".")[-1:] in ")]"
+                credits.insert(0, credit.rstrip(".")[:-1] if closed else credit)
+                text = text[:start].strip()
+                break
+    return Caption(text, " ".join(credits), at)
+
+
+def is_bracketed_credit(inside: str, before: str) -> bool:
+    """Names after the last stop, or an agency's anywhere; not "(left)" or "the union (RMT)"."""
+    if POINTER.match(inside) or not is_name(inside):
+        return False
+    return before.endswith(STOPS) or bool(AGENCY.search(inside))
