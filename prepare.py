@@ -8,6 +8,7 @@ from pathlib import Path
 
 from support.console import Parser, UserError, at_least, command, notice, run_command
 from support.corpus import SPLITS, Corpus, CorpusWriter, image_keys, protect_inputs, write_corpus
+from support.flags import add_allow_private
 
 TABLE_FIELDS = {
     "image": "the image's path or address",
@@ -62,6 +63,7 @@ def make_parser() -> Parser:
     pages = add("pages", "your own HTML or Markdown articles with figures")
     pages.add_argument("source", type=Path, help="the folder of articles")
     pages.add_argument("--no-images", action="store_true", help="write the records only")
+    add_allow_private(pages)
 
     for each in (goodnews, nytimes, stanford, table):
         each.add_argument("--images", type=Path, metavar="DIR", help="the folder of image files")
@@ -99,7 +101,10 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
         given = args.images, args.features, columns, args.encoding, args.join
         table.build(writer, args.source, *given)
     else:
-        page.build(writer, args.source, images=not args.no_images)
+        from support.download import Policy
+
+        policy = Policy(allow_private=args.allow_private)
+        page.build(writer, args.source, not args.no_images, policy)
 
 
 def summarise(args: argparse.Namespace) -> None:

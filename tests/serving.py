@@ -46,8 +46,13 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, body, {"Content-Length": None})
                 while not server.closing.is_set():
                     self.wfile.write(body)
-            elif fault in ("moved", "loop", "tofile"):
+            elif fault == "drip":
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+                while not server.closing.wait(0.01):
+                    self.wfile.write(b"a")
+            elif fault in ("moved", "loop", "tofile", "away"):
                 place = {"moved": "/new.jpg", "loop": self.path, "tofile": "file:///absent.jpg"}
+                place["away"] = server.away
                 self.answer(302, b"", {"Location": place[fault]})
             else:
                 self.answer(200, body, {})
@@ -69,7 +74,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.requests, self.retry_after = Counter(), 0
+        self.requests, self.retry_after, self.away = Counter(), 0, ""
         self.stalled, self.closing = threading.Event(), threading.Event()
 
     def url(self, name):

@@ -34,7 +34,8 @@ def downloads(tmp_path):
 
 
 def arguments(downloads, out, *flags):
-    return [str(downloads), "--out", str(downloads.parent / out), "--ner", "none", *flags]
+    usual = ["--out", str(downloads.parent / out), "--ner", "none", "--allow-private"]
+    return [str(downloads), *usual, *flags]
 
 
 def records(downloads, *flags):
@@ -109,6 +110,13 @@ def test_mistakes(downloads, tmp_path):
     with pytest.raises(UserError, match="no usable page.*not a Daily Mail article"):
         records(downloads, "--overwrite")
     assert len(Corpus(tmp_path / "corpus")) == 2
+
+
+def test_this_machine_is_skipped_and_counted(tmp_path, capsys):
+    with serve() as server:
+        write_page(tmp_path / "in" / "a.html", map(server.url, "ab"))
+        build_dm800k.main(arguments(tmp_path / "in", "corpus")[:-1])
+    assert not server.requests and "--allow-private fetches it (2," in capsys.readouterr().err
 
 
 def test_killed_and_rerun_against_a_bad_server(tmp_path, monkeypatch, capsys):

@@ -1,15 +1,18 @@
+import os
 import socket
 from dataclasses import replace
 from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
-from serving import jpeg, serve
+from serving import Handler, jpeg, serve
 
 from support import download as module
-from support.download import Policy, download, file_name
+from support.console import UserError
+from support.download import PRIVATE, Policy, download, file_name, is_private, leads_inside
 
 QUICK = Policy(rate=1000, attempts=3, back_off=0.01, timeout=5, max_bytes=1_000_000)
+GUARDED = replace(QUICK, allow_private=False)
 
 
 @pytest.fixture
@@ -112,3 +115,94 @@ def test_an_unreachable_host_is_given_up_for_this_run_only(tmp_path, clock):
         assert download(urls, tmp_path, policy) == dict.fromkeys(urls, "host unreachable")
     assert int(clock.now) == 3
     assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.parametrize("reused", [False, True])
+def test_headers_that_drip_meet_the_deadline(server, tmp_path, monkeypatch, reused):
+    monkeypatch.setattr(Handler, "protocol_version", "HTTP/1.1")
+    urls = [server.url("plain")] * reused + [server.url("drip")]
+    policy = replace(QUICK, connections=1, deadline=1)
+    assert download(urls, tmp_path, policy) == {server.url("drip"): "timed out"}
+    assert server.requests["drip"] == 1
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["127.0.0.1", "127.8.9.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.7.7"]
+    + ["100.64.0.1", "224.0.0.1", "::1", "::", "fe80::1%eth0", "fd00::1", "fec0::1", "::7f00:1"]
+    + ["::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"],
+)
+def test_private_addresses(address):
+    assert is_private(address)
+
+
+@pytest.mark.parametrize("address", ["172.32.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"])
+def test_public_addresses(address):
+    assert not is_private(address)
+
+
+def test_a_name_is_judged_by_all_that_it_resolves_to(monkeypatch):
+    known = {"public.test": ["11.0.0.1"], "mixed.test": ["11.0.0.1", "10.0.0.1"]}
+
+    def resolve(name, port):
+        if name not in known:
+            raise socket.gaierror
+        return [(0, 0, 0, "", (address, 0)) for address in known[name]]
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    names = [*known, "unknown.test", "a.localhost."]
+    assert list(map(leads_inside, names)) == [False, True, False, True]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433"])
+def test_this_machine_is_skipped_until_it_is_allowed(server, tmp_path, host):
+    url = server.url("plain").replace("127.0.0.1", host)
+    assert download([url], tmp_path, GUARDED) == {url: PRIVATE}
+    assert not server.requests
+    assert download([url], tmp_path, QUICK) == {}
+
+
+def test_a_redirect_to_this_machine_is_skipped(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "is_private", lambda address: False)
+    monkeypatch.setattr(module, "leads_inside", lambda name: name == "localhost")
+    server.away = server.url("secret").replace("127.0.0.1", "localhost")
+    assert download([server.url("away")], tmp_path, GUARDED) == {server.url("away"): PRIVATE}
+    assert list(server.requests) == ["away"]
+
+
+def test_a_name_that_turns_private_after_its_check_is_skipped(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "leads_inside", lambda name: False)
+    assert download([server.url("plain")], tmp_path, GUARDED) == {server.url("plain"): PRIVATE}
+    assert not server.requests
+
+
+@pytest.fixture
+def set_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return lambda address: monkeypatch.setenv("ALL_PROXY", address)
+
+
+def test_a_socks_proxy_on_this_machine_is_used(server, tmp_path, monkeypatch, set_proxy):
+    def greet_then_serve(self):
+        self.rfile.read(3), self.wfile.write(b"\5\0")
+        asked.append(self.rfile.read(self.rfile.read(5)[-1] + 2)[:-2])
+        self.wfile.write(b"\5\0\0\1" + bytes(6))
+        self.handle_one_request()
+
+    asked = []
+    monkeypatch.setattr(Handler, "handle", greet_then_serve)
+    monkeypatch.setattr(module, "leads_inside", lambda name: False)
+    set_proxy(f"socks5://127.0.0.1:{server.server_port}")
+    assert download(["http://pictures.test/a.jpg"], tmp_path, GUARDED) == {}
+    assert asked == [b"pictures.test"]
+
+
+def test_proxies_that_cannot_be_used(server, tmp_path, monkeypatch, set_proxy):
+    monkeypatch.setattr(Handler, "handle", lambda self: self.wfile.write(b"no proxy here"))
+    set_proxy(f"socks5://127.0.0.1:{server.server_port}")
+    assert list(download([server.url("a")], tmp_path, QUICK)) == [server.url("a")]
+    set_proxy(f"socks4://ann:secret@127.0.0.1:{server.server_port}")
+    with pytest.raises(UserError, match="socks5://HOST:PORT") as raised:
+        download([server.url("a")], tmp_path, QUICK)
+    assert "secret" not in str(raised.value)

@@ -152,7 +152,9 @@ def test_a_folder_becomes_a_corpus(site, capsys):
         records = build(site, "--no-images")
         assert [p.url for p in records["two.html"].pictures] == ["a.jpg", server.url("b"), ""]
         assert not server.requests and not (site.parent / "corpus" / "images").exists()
-        articles = build(site, "--overwrite")
+        build(site, "--overwrite")
+        assert not server.requests and "private network" in capsys.readouterr().err
+        articles = build(site, "--overwrite", "--allow-private")
     assert list(articles) == ["posts/one", "two.html", "two.md"]
     files = [site.parent / "corpus" / p.path for p in articles["two.html"].pictures]
     assert [file.read_bytes() for file in files] == [jpeg("a"), jpeg("b"), jpeg("in")]

@@ -215,11 +215,10 @@ def read_items(body: HtmlElement) -> list[str | Image]:
             label = split_credit(item.label)
             captioned = item.caption or (len(label.text.split()) > 2 and not item.teaser)
             item.caption, item.credit = item.caption or label.text, item.credit or label.credit
-            if not item.doubtful:
+            twin = first.setdefault(file_of(item.address), item) if captioned else None
+            if not item.doubtful or twin is item:
                 kept.append(item)
-            elif captioned and (twin := first.setdefault(file_of(item.address), item)) is item:
-                kept.append(item)
-            elif captioned and not twin.caption:  # only its copy in the lightbox has the caption
+            elif twin and not twin.caption:  # only its copy in the lightbox has the caption
                 twin.caption, twin.credit, twin.written = item.caption, item.credit, item.written
     return kept
 

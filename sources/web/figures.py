@@ -118,7 +118,7 @@ def is_credit(element: HtmlElement) -> bool:
 def is_figure(element: HtmlElement) -> bool:
     """A frame whose text all belongs to its picture."""
     if element.tag == "figure":
-        return len(element.findall("p")) <= 2  # more, and it was left open by mistake
+        return element.xpath("count(p[not(.//img)]) <= 2")  # more, and it was left open by mistake
     if not element.attrib or not ("figure" in names(element) or has_caption_name(element)):
         return False
     small = len(element.findall(".//p")) <= 2 and next(element.iter(*HEADINGS), None) is None

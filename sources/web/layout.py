@@ -122,14 +122,15 @@ def add_margins(
 ) -> HtmlElement:
     """Where it is unsure whether a picture is the article's, a caption has to vouch for it."""
     if body.tag != "html":  # a lead picture may come before the article, but after it come others
-        *inner, root = body, *body.iterancestors()
-        for element in inner:
+        around = [body, *body.iterancestors()]
+        for element in around[:-1]:
             for sibling in element.itersiblings(preceding=True):
                 sibling.set(MARGIN, sibling.get(MARGIN, OUTSIDE))
+                sibling.tail = None
             for sibling in element.itersiblings():
-                erase(sibling)
+                sibling.clear()
             element.tail = element.getparent().text = None
-        return root
+        return around[-1]
     if headline is not None:  # no tag says which column is the article
         column = next(e for e in headline.iterancestors() if prose[e] >= 0.9 * prose[body])
         if prose[body] and column.find(".//img") is not None:

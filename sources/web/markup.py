@@ -1,29 +1,25 @@
-"""An HTML or Markdown file as a tree of elements, whatever its encoding."""
+"""An HTML, Markdown or Word file as a tree of elements, whatever its encoding."""
 
-import html
 import re
 from pathlib import Path
 
 from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
-from w3lib.encoding import html_body_declared_encoding, html_to_unicode
+from w3lib.encoding import html_body_declared_encoding, html_to_unicode, read_bom
 
 from sources.files import LINE_END, PACKED, best_encoding
+from sources.web import markdown, word
+from sources.web.markdown import MAX_MARKDOWN_DEPTH, mark_figures
+from sources.web.scripted import reveal
 from support.console import UserError
 
 HTML_SUFFIXES = {".html", ".htm", ".xhtml", ".shtml"}
-MARKDOWN_SUFFIXES = {".md", ".markdown"}
+MARKDOWN_SUFFIXES = {".md", ".markdown", ".qmd"}
+WORD_SUFFIXES = {".docx"}
 MAX_BYTES = 50_000_000  # room for pictures that are embedded in the page
 MAX_MARKDOWN_BYTES = 5_000_000  # its parser is far slower
 MAX_ELEMENTS = 200_000
 MAX_DEPTH = 1000  # browsers stop nesting at 512
-MAX_MARKDOWN_DEPTH = 100
-
-FRONT_MATTER = re.compile(
-    r"\s*(?:---|\+\+\+) *\n([\w-]+ *[:=].*?)\n(?:---|\+\+\+|\.\.\.) *\n", re.S
-)
-PATH_WITH_SPACES = re.compile(r"""(!\[[^\[\]\n]*\]\()([^()<>"\n]{1,500}\.\w{3,4})(?= "|\))""")
-NO_CAPTION = re.compile(r"(alt( text)?|image|img|photo|picture|figure)[\s\d_-]*|.*\.\w{3,4}", re.I)
 
 
 class BadPage(UserError):
@@ -35,8 +31,9 @@ class BadPage(UserError):
 
 
 def read_tree(path: Path) -> HtmlElement:
-    markdown = path.suffix.lower() in MARKDOWN_SUFFIXES
-    limit = MAX_MARKDOWN_BYTES if markdown else MAX_BYTES
+    suffix = path.suffix.lower()
+    limit = MAX_MARKDOWN_BYTES if suffix in MARKDOWN_SUFFIXES else MAX_BYTES
+    limit = word.MAX_WORD_BYTES if suffix in WORD_SUFFIXES else limit
     if not path.is_file():
         raise BadPage(path, "not a file", "check the path")
     if path.stat().st_size > limit:
@@ -45,22 +42,36 @@ def read_tree(path: Path) -> HtmlElement:
         data = path.read_bytes()
     except PermissionError as error:
         raise BadPage(path, "no permission to read", "change its permissions") from error
+    if suffix in WORD_SUFFIXES:
+        try:
+            return parse_html(word.to_html(data), path)
+        except ValueError as reason:
+            raise BadPage(path, str(reason), "save the article alone, as .docx") from reason
     text = LINE_END.sub("\n", decode(data).lstrip("\ufeff"))
     if data.startswith((*PACKED, b"%PDF")) or "\0" in text[:1000]:
         raise BadPage(path, "not a text file", "unpack it, or save it as HTML or Markdown")
-    root = parse_html(render_markdown(text, path) if markdown else text, path)
+    return parse_text(text, path)
+
+
+def parse_text(text: str, path: Path) -> HtmlElement:
+    is_markdown = path.suffix.lower() in MARKDOWN_SUFFIXES
+    root = parse_html(render_markdown(text, path) if is_markdown else text, path)
     for image in root.iter("amp-img"):
         image.tag = "img"
-    if markdown:
+    if is_markdown:
         mark_figures(root)
+    reveal(root)
     return root
 
 
 def decode(data: bytes) -> str:
+    return html_to_unicode(f"charset={encoding_of(data)}", data)[1]
+
+
+def encoding_of(data: bytes) -> str:
     """As a browser does. A saved page has lost its server's header, so its bytes supply one."""
-    encoding = best_encoding(data, declared_encoding(data) or "cp1252")
-    header = f"charset={encoding or html_body_declared_encoding(data) or 'utf-8'}"
-    return html_to_unicode(header, data)[1]
+    encoding = read_bom(data)[0] or best_encoding(data, declared_encoding(data) or "cp1252")
+    return encoding or html_body_declared_encoding(data) or "utf-8"
 
 
 def declared_encoding(data: bytes) -> str:
@@ -86,35 +97,7 @@ def parse_html(text: str, path: Path) -> HtmlElement:
 
 
 def render_markdown(text: str, path: Path) -> str:
-    from markdown_it import MarkdownIt
-
-    heading = ""
-    if front := FRONT_MATTER.match(text):
-        text = text[front.end() :]
-        if title := re.search(r"^title *[:=] *(.+)", front[1], re.M):
-            unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", title[1].strip())
-            heading = f'<h1 itemprop="headline">{html.escape(unquoted)}</h1>'
-    too_deep = BadPage(path, f"nested more than {MAX_MARKDOWN_DEPTH} deep", "flatten it")
-    if "[" * MAX_MARKDOWN_DEPTH in re.sub(r"[^\[\]]+", "", text):
-        raise too_deep
-    text = re.sub(r"!\[\[([^\[\]|\n]+)(?:\|[^\[\]\n]*)?\]\]", r"![](\1)", text)  # ![[a.png]]
-    # CommonMark wants <> around a path with spaces; few writers know.
-    text = PATH_WITH_SPACES.sub(r"\1<\2>", text)
-    text = re.sub(r"(?<=\))\{[^{}\n]{0,200}\}", "", text)  # attributes: ![](a.png){width=50%}
-    parser = MarkdownIt("commonmark", {"maxNesting": MAX_MARKDOWN_DEPTH}).enable("table")
-    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # admit file: addresses
-    tokens = parser.parse(text)
-    if any(token.level >= MAX_MARKDOWN_DEPTH - 1 for token in tokens):
-        raise too_deep
-    return f"<article>{heading}{parser.renderer.render(tokens, parser.options, {})}</article>"
-
-
-def mark_figures(root: HtmlElement) -> None:
-    """Markdown has no caption: writers use an image's title or its alternative text."""
-    for image in root.iter("img"):
-        label = " ".join((image.get("title") or image.get("alt") or "").split())
-        if label.isprintable() and not NO_CAPTION.fullmatch(label):
-            image.set("data-label", label)
-        if "//" not in image.get("src", ""):  # a local picture is no teaser, wherever it links
-            for link in image.iterancestors("a"):
-                link.attrib.pop("href", None)
+    try:
+        return markdown.to_html(text)
+    except markdown.TooDeep:
+        raise BadPage(path, f"nested more than {MAX_MARKDOWN_DEPTH} deep", "flatten it") from None

@@ -1,4 +1,4 @@
-"""The user's own articles: HTML or Markdown files with pictures (docs/pages.md)."""
+"""The user's own articles: HTML, Markdown or Word files with pictures (docs/pages.md)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,19 +6,21 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lxml.html import HtmlElement
+
 from sources import dailymail
 from sources.web import collect
 from sources.web.addresses import base_address, locate, unpack
 from sources.web.blocks import read_blocks
 from sources.web.collect import is_embedded, with_pictures
 from sources.web.layout import find_article
-from sources.web.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, read_tree
-from support.console import UserError
+from sources.web.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, WORD_SUFFIXES, read_tree
+from support.console import UserError, notice, printable
 from support.corpus import Article, CorpusWriter, Picture, split_by_hash
-from support.download import download, file_name
+from support.download import Policy, download, file_name
 from support.tally import Tally
 
-SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES
+SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES | WORD_SUFFIXES
 
 
 def read_page(path: Path) -> Article:
@@ -38,15 +40,19 @@ def scratch() -> TemporaryDirectory[str]:
 def parse_page(path: Path) -> Article:
     root = read_tree(path)
     base = base_address(root)
-    title, body = dailymail.find_article(root) or find_article(root)
+    title, body = find_body(root)
     name = collect.page_id(Path(path.stem))
     article = Article(name, split_by_hash(name), title, read_blocks(body))
     return with_pictures(article, lambda picture: locate(picture, path, base))
 
 
-def fetch_pictures(article: Article, folder: Path) -> Article:
+def find_body(root: HtmlElement) -> tuple[str, HtmlElement]:
+    return dailymail.find_article(root) or find_article(root)
+
+
+def fetch_pictures(article: Article, folder: Path, policy: Policy | None = None) -> Article:
     """Download the remote pictures to `folder`. Those with dead links stay without a `path`."""
-    failures = download((p.url for p in article.pictures if p.url and not p.path), folder)
+    failures = download((p.url for p in article.pictures if p.url and not p.path), folder, policy)
     dead = Tally()
     for url, reason in failures.items():
         dead.add(reason, url)
@@ -60,21 +66,30 @@ def fetch_pictures(article: Article, folder: Path) -> Article:
     return with_pictures(article, fetched)
 
 
-def build(writer: CorpusWriter, folder: Path, images: bool = True) -> None:
+def build(
+    writer: CorpusWriter, folder: Path, images: bool = True, policy: Policy | None = None
+) -> None:
     """Each page below `folder` that has a picture becomes an article."""
     pages, skipped = collect.find_pages(folder, SUFFIXES), Tally()
+    bare: list[str] = []
 
     def illustrated() -> Iterator[Article]:
         for name, article in collect.read_pages(pages, parse_page, skipped):
+            bare.extend(pages[name].name for picture in article.pictures if not picture.caption)
             if article.pictures:
                 yield replace(article, id=name, split=split_by_hash(name))
             else:
                 skipped.add("no picture", pages[name].name)
 
-    collect.add_articles(writer, illustrated(), folder, images)
+    collect.add_articles(writer, illustrated(), folder, images, policy)
     if not writer.pictures:
         raise UserError(
             f"no usable page in {folder}: {', '.join(skipped.lines())}; "
             "give a folder of articles with pictures"
         )
     skipped.report("Pages left out")
+    if bare:
+        notice(
+            f"{len(bare):,} of {writer.pictures:,} picture(s) have no caption, such as one in "
+            f"{printable(bare[0])}. ConCaps does not learn from them."
+        )

@@ -17,7 +17,11 @@ CONTROL = re.compile(
     r"|previous|click)( \w+){0,3} (image|photo|picture|gallery|caption|slide|enlarge|fullscreen)s?",
     re.I,
 )
-BIOGRAPHY = re.compile(r"(\S+ ){1,4}is (an?|the) .{0,60}(writer|reporter|editor|correspondent)")
+NOT_OF_A_PICTURE = re.compile(  # of the author, or of the site
+    r"^(\S+ ){1,4}is (an?|the) .{0,60}(writer|reporter|editor|correspondent)"
+    r"|\b(Sign up|Subscribe|Donate|Download|Follow us|Join our)\b"
+)
+DURATION = re.compile(r"\b\d?\d:\d\d\b")  # in a credit, it marks a video's still and headline
 
 
 @dataclass(eq=False)
@@ -162,7 +166,7 @@ def read_box(lines: list[Text], doubtful: bool) -> Caption:
         texts = texts[:1] + [part for part in texts[1:] if not is_name(part.text)]
     if not texts and not doubtful:
         texts = [part for _, part in parts[:1] if len(parts) > 1 or not is_name(part.text)]
-    if len(texts) != 1 or BIOGRAPHY.match(texts[0].text):
+    if len(texts) != 1 or NOT_OF_A_PICTURE.search(texts[0].text):
         return Caption()
     rest = (part.credit or line.text for line, part in parts if part is not texts[0])
     credit = " ".join(filter(None, (texts[0].credit, *rest)))
@@ -187,8 +191,10 @@ def caption_by_box(items: list[Item]) -> list[Item]:
     running = {line.kind for line in lines if not line.is_label}
     taken: set[Text] = set()
     for image in images:
-        if running and image.boxed and running.isdisjoint(line.kind for line in image.boxed):
-            give([image], [read_box(image.boxed, image.doubtful)])
+        caption = read_box(image.boxed, image.doubtful)
+        own_kind = running and running.isdisjoint(line.kind for line in image.boxed)
+        if own_kind and caption.text and not DURATION.search(f"{image.credit} {caption.credit}"):
+            give([image], [caption])
             taken.update(image.boxed)
     return [item for item in items if not (isinstance(item, Text) and item in taken)]
 
