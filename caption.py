@@ -3,12 +3,13 @@
 import argparse
 import json
 import tempfile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from support.console import Parser, UserError, command, notice, printable, run_command
+from support.console import Parser, UserError, at_least, command, notice, printable, run_command
 from support.entities import Tagger
-from support.flags import add_decoding_flags, given
+from support.flags import add_allow_private, add_decoding_flags, given
 from support.presets import Config
 
 REAL_MODEL = {
@@ -17,30 +18,35 @@ REAL_MODEL = {
     "show-attend-tell": "{prepare} openstax; {train} --model show-attend-tell "
     "--data corpora/openstax --preset warm",
 }
+MAX_CANDIDATES = 50
+COLUMNS = ("image", "caption", "description", "article", "title", "text")
 
 
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
-    parser.add_argument(
-        "files", type=Path, nargs="+", metavar="FILE", help="HTML, Markdown, JSON, or an image"
-    )
-    parser.add_argument(
-        "--fetch", action="store_true", help="download the articles' remote pictures"
-    )
-    parser.add_argument(
-        "--report", type=Path, metavar="FILE", help="also write a page that shows how it decided"
-    )
+    add = parser.add_argument
+    kinds = "a page, a Word file, a text and then its pictures, a table, JSON, an image or a folder"
+    add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
+    add("--keep", action="store_true", help="leave your own captions, and fit the others to them")
+    add("--candidates", type=at_least(1), metavar="N", help="give up to N, with their scores")
+    add("--out", type=Path, metavar="FILE", help="a .csv or .xlsx, or a copy of the .html or .md")
+    add("--overwrite", action="store_true", help="replace a file at --out, but never an original")
+    add("--report", type=Path, metavar="FILE", help="also write a page that shows how it decided")
+    add("--fetch", action="store_true", help="download the articles' remote pictures")
+    add_allow_private(parser)
+    tables = parser.add_argument_group("Tables")
+    tables.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
+    for field in COLUMNS:
+        tables.add_argument(f"--{field}-column", metavar="HEADER", help="if it is not recognised")
     add_decoding_flags(parser)
     return parser
 
 
 def records_of(captioner: Any, groups: list[list[Any]], decode: str | None) -> list[dict[str, Any]]:
     """Each picture's text, with what it would have been without the paper's mechanism."""
-    from pipeline.evaluation import outputs
-    from pipeline.trained import trained
+    from pipeline.captioning import write_captions
 
-    stages = trained(captioner, decode)(groups)
-    return [outputs(captioner.config.model, texts) for texts in zip(*stages)]
+    return write_captions(captioner, groups, decode)
 
 
 def tagger_if_any(config: Config) -> Tagger | None:
@@ -67,19 +73,27 @@ def load(args: argparse.Namespace) -> tuple[Any, Any]:
 def describe(
     args: argparse.Namespace, loaded: tuple[Any, Any] | None = None
 ) -> list[dict[str, Any]]:
-    """The name and the caption of each picture that can be read."""
-    from pipeline.examples import Example, examples_of, fault
+    """What --json prints of each picture that can be read."""
+    from pipeline.captioning import find_jobs, widened, write_captions
     from report.page import check_destination, write_report
-    from sources.user_files import read_articles
-    from sources.web.page import fetch_pictures
+    from sources.captions_out import check_out, write_out
+    from sources.material import read_material
+    from support.download import Policy
 
-    articles = [article for file in args.files for article in read_articles(file)]
+    if (args.candidates or 0) > MAX_CANDIDATES:
+        raise UserError(f"--candidates can be {MAX_CANDIDATES} at most; ask for fewer")
+    headers = {field: getattr(args, f"{field}_column") for field in COLUMNS}
+    documents = read_material(args.files, {f: h for f, h in headers.items() if h}, args.encoding)
+    if args.out:
+        check_out(args.out, documents, args.overwrite)
     if args.report:
         check_destination(args.report, args.files)
+        if args.out and args.out.resolve() == args.report.resolve():
+            raise UserError("--out and --report name the same file; give each its own")
     run, captioner = loaded or load(args)
     if fixed := [k for k, v in given(args).items() if v != getattr(captioner.inputs.config, k)]:
         raise UserError(f"{fixed[0]} is set when the model is loaded; give it to load()")
-    model = captioner.config.model
+    captioner, model = widened(captioner, args.candidates, args.decode), captioner.config.model
     if captioner.setup.synthetic:
         steps = REAL_MODEL[model].format(prepare=command("prepare"), train=command("train"))
         notice(
@@ -88,37 +102,33 @@ def describe(
         )
 
     with tempfile.TemporaryDirectory() as downloads:
-        names, groups = [], []
-        for number, article in enumerate(articles):
-            local = fetch_pictures(article, Path(downloads, str(number))) if args.fetch else article
-            usable: list[Example] = []
-            for picture, example in zip(article.pictures, examples_of(local, Path())):
-                name = picture.path or picture.url or picture.features
-                if reason := fault(example.source, captioner.inputs.pictures):
-                    remote = picture.url and not args.fetch
-                    notice(
-                        printable(f"Skipped {name}: {'remote; add --fetch' if remote else reason}.")
-                    )
-                    continue
-                names.append(name)
-                usable.append(example)
-            groups.append(usable)
-        if not names:
-            raise UserError("no picture could be read; the lines above say why")
-        records = records_of(captioner, groups, args.decode)
+        policy = Policy(allow_private=args.allow_private) if args.fetch else None
+        found = find_jobs(documents, captioner, Path(downloads), policy)
+        jobs = [job for group in found for job in group]
+        groups = [[job.example for job in group] for group in found]
+        records = write_captions(captioner, groups, args.decode, args.keep, args.candidates)
+        results = [job.result(record) for job, record in zip(jobs, records)]
+        if args.out:
+            write_out(args.out, documents, [(job.picture, r) for job, r in zip(jobs, results)])
         if args.report:  # while the downloaded pictures are still there
-            named = [record | {"image": name} for record, name in zip(records, names)]
+            named = [record | {"image": job.name} for job, record in zip(jobs, records)]
             tagger = tagger_if_any(captioner.config) if model == "concaps" else None
             write_report(args.report.resolve(), captioner, groups, named, run, tagger=tagger)
             notice(f"Wrote {args.report}.")
-    return [{"image": n, "caption": record["generated"]} for n, record in zip(names, records)]
+    return results
+
+
+def lines_of(result: dict[str, Any]) -> list[str]:
+    kept = " (kept)" if result.get("kept") else ""
+    texts = [f"{c['score']:6.2f}  {printable(c['caption'])}" for c in result.get("candidates", ())]
+    texts = texts if texts and not kept else [printable(result["caption"])]
+    return [printable(result["image"]) + kept, *(f"    {text}" for text in texts)]
 
 
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     found = describe(args)
-    lines = (f"{printable(each['image'])}\n    {printable(each['caption'])}" for each in found)
-    print(json.dumps(found) if args.json else "\n".join(lines))
+    print(json.dumps(found) if args.json else "\n".join(chain(*map(lines_of, found))))
 
 
 if __name__ == "__main__":

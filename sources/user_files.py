@@ -1,4 +1,4 @@
-"""The files that caption.py is given: a page, a JSON article, or a bare image."""
+"""One file that caption.py is given: a page, a JSON article, or a bare image."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +33,7 @@ def read_articles(file: Path) -> list[Article]:
             load_image(file)
         except BadImage as reason:
             raise UserError(
-                f"{file}: {reason}; give an image, or an HTML, Markdown or JSON article"
+                f"{file}: {reason}; give an image, a page, a Word file, a .txt, a table or JSON"
             ) from None
         articles = [Article(file.name, "test", "", (Picture(str(file)),))]
     if not any(article.pictures for article in articles):

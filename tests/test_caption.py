@@ -53,7 +53,8 @@ def test_a_json_article_gets_the_text_that_evaluation_gives(tiny, folder, captio
     (folder / "a.json").write_text(json.dumps(record, indent=1))
     results, said = captioned(folder / "a.json", run=run)
     paths = [str(folder / picture.path) for picture in article.pictures]
-    assert results == [{"image": path, "caption": text} for path, text in zip(paths, expected)]
+    named = {"file": str(folder / "a.json"), "article": article.id}
+    assert results == [{"image": p, "caption": text} | named for p, text in zip(paths, expected)]
     assert "only the invented world" in said and "--preset warm" in said
 
 
@@ -113,7 +114,9 @@ def test_remote_pictures_are_fetched_only_when_asked(folder, captioned):
         )
         results, said = captioned(file)
         assert len(results) == 1 and "add --fetch" in said and not requests
-        results, _ = captioned(file, "--fetch")
+        results, said = captioned(file, "--fetch")
+        assert len(results) == 1 and "--allow-private" in said and not requests
+        results, _ = captioned(file, "--fetch", "--allow-private")
         server.shutdown()
     assert [result["image"] for result in results] == [url, str(folder / "la fête.jpg")]
 

@@ -1,0 +1,184 @@
+"""All that caption.py is given, as articles: texts with their loose pictures, folders, tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sources import table
+from sources.files import ImageFolder, images_below, names_image, read_text
+from sources.sheets import WORKBOOKS
+from sources.user_files import read_articles
+from sources.web.collect import find_pages
+from sources.web.markup import BadPage
+from sources.web.page import SUFFIXES, read_page, scratch
+from support.console import UserError, notice, printable
+from support.corpus import MAX_LINE_BYTES, Article, Picture
+from support.images import BadImage
+
+TABLES = (".csv", ".tsv", *WORKBOOKS)
+TEXTS = {*SUFFIXES, ".txt"}
+SAVE_AS = dict.fromkeys((".doc", ".odt", ".rtf", ".pages", ".pdf"), ".docx")
+SAVE_AS |= dict.fromkeys((".xls", ".ods", ".numbers"), ".xlsx")
+
+
+@dataclass
+class Document:
+    file: Path
+    article: Article
+    loose: list[Picture] = field(default_factory=list)  # given beside a text, and not in it
+
+    def whole(self) -> Article:
+        """Nothing says where loose pictures belong, so they are spread over the text in order."""
+        blocks, count = self.article.blocks, len(self.loose)
+        after = defaultdict(list)
+        for number, picture in enumerate(self.loose):
+            after[(2 * number + 1) * len(blocks) // (2 * count)].append(picture)
+        spread = [each for i, block in enumerate(blocks) for each in (block, *after[i])]
+        return replace(self.article, blocks=tuple(spread or self.loose))
+
+    def name(self, picture: Picture, number: int) -> str:
+        """A picture that is embedded in the file goes by its number there."""
+        if picture.path.startswith(scratch().name):
+            return f"{self.file}#{number + 1}"
+        return picture.path or picture.url or picture.features
+
+
+def read_material(
+    files: Sequence[Path], columns: Mapping[str, str], encoding: str | None
+) -> list[Document]:
+    """A text takes the pictures that follow it; but only a folder's, if it has some of its own."""
+    documents: list[Document] = []
+    story, waiting = None, list(reversed(files))
+    while waiting:
+        file = waiting.pop()
+        if cure := SAVE_AS.get(file.suffix.lower()) if file.is_file() else "":
+            raise UserError(f"{file} is of a kind that can't be read; save it as {cure}")
+        if file.is_dir():
+            documents += read_folder(file, story, encoding)
+        elif is_table(file):
+            images = waiting.pop() if waiting and waiting[-1].is_dir() else table.image_home(file)
+            documents += read_table(file, images, columns, encoding)
+        elif file.suffix.lower() in TEXTS and file.is_file():
+            documents.append(story := read_story(file, encoding))
+        elif file.suffix.lower() in (".json", ".jsonl") or not story or story.article.pictures:
+            documents += [Document(file, article) for article in read_articles(file)]
+        else:
+            story.loose += read_articles(file)[0].pictures
+    if story and not story.whole().pictures:  # its pictures came before it
+        story.loose = [d.article.pictures[0] for d in documents if names_image(d.file.name)]
+        documents = [d for d in documents if not names_image(d.file.name)]
+    for document in documents:
+        if document.loose:
+            notice(printable(f"{len(document.loose):,} loose picture(s) go with {document.file}."))
+        elif not document.article.pictures:
+            raise UserError(
+                f"{document.file} has no picture, so there is nothing to caption; "
+                "name its pictures, or their folder, after it"
+            )
+    return documents
+
+
+def is_table(file: Path) -> bool:
+    """JSON is one unless it has an article's blocks; plain text, if its lines name images."""
+    suffix = file.suffix.lower()
+    if suffix not in (".json", ".jsonl", ".txt") or not file.is_file():
+        return suffix in TABLES
+    if file.stat().st_size > MAX_LINE_BYTES:
+        raise UserError(f"{file} is larger than {MAX_LINE_BYTES // 10**6} MB; split it")
+    if suffix != ".txt":
+        return b'"blocks"' not in file.read_bytes().replace(b"\0", b"")
+    with file.open("rb") as opened:
+        start = opened.read(5000).replace(b"\0", b"").decode("latin-1")
+    cells = re.findall(r"(?:^|[\t,;])([^\t,;#\r\n]+)(?=[\t,;#\r\n]|$)", start, re.M)
+    return "\t" in start and any(map(names_image, cells))
+
+
+def read_story(file: Path, encoding: str | None) -> Document:
+    if file.suffix.lower() != ".txt":
+        return Document(file, read_page(file))
+    text = read_text(file, encoding).strip()
+    parts = re.split(r"\n\s*\n", text) if re.search(r"\n\s*\n", text) else text.split("\n")
+    paragraphs = [" ".join(part.split()) for part in parts if part]
+    titled = len(paragraphs) > 1 and len(paragraphs[0]) < 200 and paragraphs[0][-1] != "."
+    title = paragraphs.pop(0) if titled else ""
+    return Document(file, Article(file.stem, "test", title, tuple(paragraphs)))
+
+
+def read_folder(folder: Path, story: Document | None, encoding: str | None) -> list[Document]:
+    """Its pages, and the pictures that none of them shows. a.txt is the caption of a.jpg."""
+    images = [path for path in images_below(folder, set()) if not path.name.startswith(".")]
+    texts: dict[Path, None] = {}
+    with suppress(UserError):  # it has none
+        texts = dict.fromkeys(find_pages(folder, TEXTS).values())
+    pictures = []
+    for image in sorted(images, key=natural_order):
+        beside = (image.with_suffix(".txt"), image.with_name(f"{image.name}.txt"))
+        caption = " ".join(read_text(file, encoding) for file in beside if file in texts)
+        pictures.append(Picture(str(image), " ".join(caption.split())))
+    for image in images:
+        texts.pop(image.with_suffix(".txt"), None)
+        texts.pop(image.with_name(f"{image.name}.txt"), None)
+
+    pages = []
+    for file in texts if story is None else ():
+        try:
+            pages.append(read_story(file, encoding))
+        except BadPage as error:
+            notice(printable(f"Skipped {file}: {error.reason}."))
+    bare = [page for page in pages if not page.article.pictures]
+    pages = [page for page in pages if page.article.pictures]
+    shown = {p.path for page in [*pages, *filter(None, [story])] for p in page.article.pictures}
+    saved = {f"{file.stem}_files" for file in texts}  # a browser's copies of a page's furniture
+    pictures = [
+        picture
+        for picture in pictures
+        if str((path := Path(picture.path)).resolve()) not in shown
+        and path.parent.name not in saved
+    ]
+    if not (images or pages):
+        raise UserError(f"{folder} holds no picture, and no page with one; check the path")
+    if len(bare) == 1 and pictures:
+        pages.append(story := bare.pop())
+    if bare:
+        notice(printable(f"Skipped {len(bare):,} text(s) with no picture, such as {bare[0].file}."))
+    if story:
+        story.loose += pictures
+        return pages
+    alone = (Document(Path(p.path), Article(Path(p.path).name, "test", "", (p,))) for p in pictures)
+    return [*pages, *alone]
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """2.jpg comes before 10.jpg."""
+    parts = re.split(r"([0-9]+)", str(path).casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def read_table(
+    file: Path, images: Path, columns: Mapping[str, str], encoding: str | None
+) -> list[Document]:
+    folder, groups = ImageFolder(None, images), defaultdict(list)
+    for number, row in enumerate(table.read_rows(file, columns, encoding, need_text=False)):
+        groups[table.article_key(row), 0 if row.article or row.text else number].append(row)
+
+    def picture(row: table.Row) -> Picture:
+        path = "" if row.url else str(images / row.image)  # if it is missing, the caller says so
+        with suppress(BadImage):
+            path = str(folder.find(images, row.image))
+        return Picture(path, row.caption, row.description, row.credit, row.url)
+
+    documents = []
+    for (name, _), rows in groups.items():
+        blocks: list[str | Picture] = []
+        said: set[str] = set()
+        for row in rows:
+            blocks += [paragraph for paragraph in row.text if paragraph not in said]
+            said.update(row.text)
+            blocks += [picture(row)] if row.image else []
+        title = next((row.title for row in rows if row.title), "")
+        if any(row.image for row in rows):
+            documents.append(Document(file, Article(name, "test", title, tuple(blocks))))
+    return documents
