@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,8 +84,9 @@ def write_captions(
     model, pictures = captioner.config.model, [example.picture for example in chain(*groups)]
     kept = [(getattr(p, TARGETS[model]) or p.caption) if keep else "" for p in pictures]
     if isinstance(captioner, concaps.Captioner) and (candidates or any(kept)):
-        ranked = captioner.ranked(groups, kept, decoding(model, decode))
-        records: list[Record] = [{"generated": found[0][0]} for found in ranked]
+        ranked = captioner.ranked(groups, kept, method := decoding(model, decode))
+        stages = ([max(found, key=itemgetter(1))[0], found[0][0]] for found in ranked)
+        records = [outputs(model, both if method == "two-level" else both[1:]) for both in stages]
         for record, found in zip(records, ranked) if candidates else ():
             best = found[:candidates]
             record["candidates"] = [{"caption": c, "score": round(s, 4)} for c, s in best]

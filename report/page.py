@@ -215,7 +215,9 @@ def window_view(
     captioner: pipeline.concaps.Captioner, items: list[Item], tagger: Tagger | None
 ) -> View:
     examples = [item.example for item in items]
-    trace = trace_window(captioner, examples, [item.record["generated"] for item in items])
+    captions = [item.record["generated"] for item in items]
+    kept = [text if item.record.get("kept") else "" for item, text in zip(items, captions)]
+    trace = trace_window(captioner, examples, captions, kept)
     pictures = []
     for item, gaze in zip(items, trace.gazes):
         boxes = {

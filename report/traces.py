@@ -65,11 +65,15 @@ class Stage(NamedTuple):
 
 @torch.no_grad()
 def trace_window(
-    captioner: pipeline.concaps.Captioner, window: list[Example], captions: list[str]
+    captioner: pipeline.concaps.Captioner,
+    window: list[Example],
+    captions: list[str],
+    kept: Sequence[str] = (),
 ) -> Window:
     """Search one window again, and follow the decoder through the `captions` that it was given."""
     model, config, vocabulary = captioner.model, captioner.config, captioner.vocabulary
-    memory, found, choices = captioner.search([window])
+    memory, found, choices = captioner.search([window], kept=kept)
+    fixed = {i for i, text in enumerate(kept) if text}
     with autocast(captioner.inputs.device):
         states = found.states
         vertical = model.vertical_score(states)  # (W, C)
@@ -85,7 +89,7 @@ def trace_window(
 
     def candidate(i: int, a: int) -> Candidate:
         return Candidate(
-            vocabulary.decode(found.tokens[i, a].tolist()),
+            kept[i] if i in fixed else vocabulary.decode(found.tokens[i, a].tolist()),
             found.scores[i, a].item(),
             vertical[i, a].item() if has_vertical else None,
             horizontal([*chosen[:i], a, *chosen[i + 1 :]], i),
@@ -108,7 +112,10 @@ def trace_window(
         return vocabulary.encode(captions[i])[: config.max_tokens]
 
     return Window(
-        [[candidate(i, a) for a in range(found.scores.shape[1])] for i in images],
+        [
+            [candidate(i, a) for a in range(1 if i in fixed else found.scores.shape[1])]
+            for i in images
+        ],
         route([0] * len(window)),
         route(chosen),
         [gaze(captioner, window[i], one_image(memory, i), tokens(i)) for i in images],

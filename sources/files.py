@@ -128,7 +128,7 @@ def images_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
 class ImageFolder:
     """Copies a data set's images into the corpus, and counts by reason those it can't."""
 
-    def __init__(self, writer: CorpusWriter | None, folder: Path | None) -> None:
+    def __init__(self, writer: CorpusWriter, folder: Path | None) -> None:
         if folder is not None and not folder.is_dir():
             raise UserError(f"{folder} is not a folder; give --images the folder of image files")
         self.writer, self.folder = writer, folder
@@ -138,7 +138,7 @@ class ImageFolder:
 
     def copy(self, name: str) -> str:
         """The value for `Picture.path`: "" if there is no usable file of that name."""
-        if self.folder is None or self.writer is None:
+        if self.folder is None:
             return ""
         try:
             source = self.find(self.folder, name)

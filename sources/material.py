@@ -160,7 +160,8 @@ def natural_order(path: Path) -> list[str | int]:
 def read_table(
     file: Path, images: Path, columns: Mapping[str, str], encoding: str | None
 ) -> list[Document]:
-    folder, groups = ImageFolder(None, images), defaultdict(list)
+    folder = ImageFolder(None, images)  # type: ignore[arg-type]  # to find, and not to copy
+    groups = defaultdict(list)
     for number, row in enumerate(table.read_rows(file, columns, encoding, need_text=False)):
         groups[table.article_key(row), 0 if row.article or row.text else number].append(row)
 

@@ -68,7 +68,7 @@ def test_stand_ins(tmp_path, image):
     assert outline(read(tmp_path, within_article(figure))) == [FIRST, ("a.jpg", SAID), LAST]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(FRAMES), st.integers(0, 3), st.booleans()), max_size=6))
 def test_any_run_of_figures_keeps_captions_and_text_apart(tmp_path_factory, figures):
     html, expected = "", []

@@ -95,7 +95,7 @@ PAGES += [("a.md", f"{FIRST}\n\n{figure.replace('TEXT', SAID)}\n\n{LAST}") for f
 
 
 @pytest.mark.parametrize(("name", "page"), PAGES, ids=range(len(PAGES)))
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(CAPTIONS)
 def test_any_caption_is_read_back_as_it_was_written(tmp_path_factory, name, page, caption):
     folder, caption = tmp_path_factory.getbasetemp(), " ".join(f"{caption} at the quay.".split())

@@ -45,8 +45,9 @@ class TooDeep(Exception):
 class Dialects:
     """Rewrites what CommonMark lacks, in one pass, so that offsets are those of the source."""
 
-    def __init__(self, parser: MarkdownIt) -> None:
+    def __init__(self, parser: MarkdownIt, text: str) -> None:
         self.parser = parser
+        self.labels = set(re.findall(r"^ *\[([^\[\]\n]+)\]:", text.lower(), re.M))
         self.fences: list[tuple[str, str]] = []  # the open ones' marks and tags
 
     def __call__(self, match: re.Match[str]) -> str:
@@ -58,12 +59,11 @@ class Dialects:
 
     def image(self, match: re.Match[str]) -> str:
         """The slot travels through the parser in the alternative text."""
-        title = TITLE.match(match.string, match.end())
-        linked = match.string.startswith(("(", "["), match.end())
-        if not linked:  # ![label], whose text can't change without its link
-            end = match.end("alt")
+        if not match.string.startswith(("(", "["), match.end()):  # its text is also its link
             mark = slot_mark(match.start("alt"), match.end() - 1, "label")
-            return f"![{mark}{match['alt']}][{match.string[match.start('alt') : end]}]"
+            defined = match["alt"].lower() in self.labels
+            return f"![{mark}{match['alt']}][{match['alt']}]" if defined else match[0]
+        title = TITLE.match(match.string, match.end())
         start, end = title.span(2) if title else match.span("alt")
         return f"![{slot_mark(start, end, 'text')}{match['alt']}]"
 
@@ -145,9 +145,9 @@ def to_html(text: str) -> str:
         raise TooDeep
     parser = MarkdownIt("commonmark", {"maxNesting": MAX_MARKDOWN_DEPTH}).enable("table")
     parser.validateLink = lambda url: True  # type: ignore[method-assign]  # admit file: addresses
-    text = SYNTAX.sub(Dialects(parser), text)
+    text = SYNTAX.sub(Dialects(parser, text), text)
     # CommonMark wants <> around a path with spaces; few writers know.
-    text = PATH_WITH_SPACES.sub(r"\1<\2>", text)
+    text = PATH_WITH_SPACES.sub(lambda m: f"{m[1]}<{m[2]}>" if " " in m[2] else m[0], text)
     text = re.sub(r"(?<=\))\{[^{}\n]{0,500}\}|\{:[^{}\n]{0,200}\}", "", text)  # {width=50%}
     tokens = parser.parse(text)
     if any(token.level >= MAX_MARKDOWN_DEPTH - 1 for token in tokens):
@@ -156,7 +156,7 @@ def to_html(text: str) -> str:
         for part in image.children or ():  # the parser leaves escapes and code out of alt
             part.type = "text" if part.type in ("text_special", "code_inline") else part.type
     body = parser.renderer.render(tokens, parser.options, {})
-    body = re.sub(r'alt="\ue000((\d+)[\w,]+)\ue001 ?', rf'{AT}=\2 {SLOT}="\1" alt="', body)
+    body = re.sub(r'alt="\ue000(\d+,(\d+),\w+)\ue001 ?', rf'{AT}=\2 {SLOT}="\1" alt="', body)
     body = re.sub(rf"\ue000[\w,]+\ue001 ?|(?<=\w) {AT}=\d+ (?=[^<>]{{0,500}}&gt;)", "", body)
     return f"<article>{heading}{body}</article>"
 

@@ -160,7 +160,8 @@ class Page:
         if (frame := self.elements.get(source_offset(shown))) is None:
             return []
         start, end = source_offset(frame), self.end_of(frame)
-        while (parent := frame.getparent()).tag in WRAPPERS and is_alone(parent):
+        wrappers = (*WRAPPERS, "div") if image.twinned else WRAPPERS
+        while (parent := frame.getparent()).tag in wrappers and is_alone(parent):
             if not (closed := self.end_of(parent)):
                 break
             frame, start, end = parent, source_offset(parent), closed
