@@ -8,14 +8,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sources.files import image_id, images_below, names_image, parse_json, read_text, split_named
+from sources.files import (
+    image_id,
+    images_below,
+    names_image,
+    parse_json,
+    read_text,
+    spelled,
+    split_named,
+)
 from sources.sheets import Record, match_columns, simplify
 from support.console import UserError, notice
 from support.json_lines import json_lines
 from support.tally import Tally
 
 NUMBER = "data set's id"  # the cell by which results and features name an image, if not its file
-TOKEN = re.compile(r"(\S[^\t#]{0,300})#\d+(?:\s(.*)|$)")  # 101.jpg#0<tab>A dog runs .
+TOKEN = re.compile(r"(\S[^\t#]{0,300})#\d+(?:\s+([^\t]*))?")  # 101.jpg#0<tab>A dog runs .
 SPLIT_LIST = re.compile(r"(?:.*[._])?(train|dev|val|test)(?:Images)?\.txt")
 
 
@@ -72,11 +80,11 @@ def coco_records(whole: dict[str, Any], table: Path) -> Iterator[Record]:
     notice("Reading COCO annotations.")
     listed = whole.get("images")
     entries = object_records(numbered(listed if isinstance(listed, list) else [], "image"), table)
-    images = {str(image.get("id")): image for _, image in entries}
+    images = {spelled(image.get("id")): image for _, image in entries}
     for where, each in object_records(numbered(whole["annotations"], "annotation"), table):
         if "caption" not in each or "image_id" not in each:
             raise UserError(f'{where}: no "caption" or no "image_id"; give a captions_*.json file')
-        number = str(each["image_id"])
+        number = spelled(each["image_id"])
         image = images.get(number, {})
         more = {NUMBER: number} | ({"url": image["coco_url"]} if "coco_url" in image else {})
         yield record(where, image.get("file_name", number), each["caption"], **more)
@@ -97,7 +105,7 @@ def karpathy_records(images: list[Any], table: Path) -> Iterator[Record]:
 
 
 def is_token_file(text: str) -> bool:
-    first = TOKEN.match(text.lstrip()[:1000].partition("\n")[0])
+    first = TOKEN.fullmatch(text.lstrip()[:1000].partition("\n")[0].strip())
     return bool(first and ("\t" in first[0] or names_image(first[1])))
 
 
@@ -106,16 +114,22 @@ def token_records(text: str, table: Path) -> Iterator[Record]:
     notice("Reading a Flickr token file.")
     splits, unlisted = listed_splits(table.parent), Tally()
     for number, line in enumerate(text.split("\n"), 1):
-        where, token = f"{table}, line {number}", TOKEN.match(line.strip())
+        where, token = f"{table}, line {number}", TOKEN.fullmatch(line.strip())
         if not token and line.strip():
             raise UserError(f"{where}: not IMAGE#NUMBER, a tab and a caption; mend or delete it")
         if token and not splits:
-            yield record(where, token[1], token[2])
+            yield record(where, token[1], unquoted(token[2] or ""))
         elif token and (split := splits.get(image_id(token[1]))):
-            yield record(where, token[1], token[2], split=split)
+            yield record(where, token[1], unquoted(token[2] or ""), split=split)
         elif token:
             unlisted.add("their images are in no split's list", token[1])
     unlisted.report("Captions left out")
+
+
+def unquoted(text: str) -> str:
+    """A spreadsheet that saves the file again quotes some captions, and doubles their quotes."""
+    whole = len(text) > 1 and text[0] == text[-1] == '"' and '"' not in text[1:-1].replace('""', "")
+    return text[1:-1].replace('""', '"') if whole else text
 
 
 def listed_splits(folder: Path) -> dict[str, str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sources.annotations import json_values
-from sources.files import image_id, read_text
+from sources.files import image_id, read_text, spelled
 from sources.table import read_rows
 from support.console import UserError, notice
 from support.sentences import has_words
@@ -58,21 +58,21 @@ def _parse(record: Any, known: dict[str, list[str]] | None) -> tuple[str | None,
     if known is None and "image_id" in record and "references" not in record:
         raise ValueError("these are COCO results, which need --references with the annotations")
     name = record.get("image_id", record.get("id")) if known else record.get("id")
+    field = "caption" if known and "generated" not in record else "generated"
     if known:
-        if str(name) not in known:
+        if spelled(name) not in known:
             raise ValueError(f"the --references have no image {name!r}")
-        record = record | {"references": known[str(name)]}
-        record |= {"generated": record["caption"]} if "caption" in record else {}
-    for key in ("generated", "references"):
+        record = record | {"references": known[spelled(name)]}
+    for key in (field, "references"):
         if key not in record:
-            raise ValueError(f'there is no "{"caption" if known else key}"')
-    caption, truths = record["generated"], record["references"]
+            raise ValueError(f'there is no "{key}"')
+    caption, truths = record[field], record["references"]
     if not isinstance(caption, str):
-        raise ValueError('"generated" is not a string, which is "" for no caption')
+        raise ValueError(f'"{field}" is not a string, which is "" for no caption')
     if isinstance(truths, str):
         truths = [truths]
     if not isinstance(truths, list) or not all(isinstance(truth, str) for truth in truths):
         raise ValueError('"references" is not a list of strings')
     if not truths or not all(map(has_words, truths)):
         raise ValueError("a reference is missing or has no words")
-    return None if name is None else str(name), caption, truths
+    return None if name is None else spelled(name), caption, truths

@@ -98,6 +98,11 @@ def split_named(name: object, where: str) -> str:
     return ""
 
 
+def spelled(value: object) -> str:
+    """As text. pandas writes the id 7 as 7.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def image_id(name: str) -> str:
     """A file's name without its folders and without an image extension."""
     path = PurePosixPath(name)

@@ -12,7 +12,7 @@ from typing import Any
 
 from sources import bottom_up
 from sources.annotations import NUMBER, is_token_file, json_records, sidecar_records, token_records
-from sources.files import ImageFolder, image_id, names_image, read_text, split_named
+from sources.files import ImageFolder, image_id, names_image, read_text, spelled, split_named
 from sources.sheets import (
     LONG_CELL,
     MAX_CELL_CHARACTERS,
@@ -225,9 +225,9 @@ def make_row(where: str, cells: dict[str, Any], columns: dict[str, str]) -> Row:
         value = cells.get(columns.get(field, ""))
         if isinstance(value, list | dict):
             raise UserError(f"{where}: the {field} is not one string; write a row for each value")
-        if isinstance(value, float) and value.is_integer():  # an id that pandas has handled
-            value = int(value)
-        if len(text := str(value).strip()) > MAX_CELL_CHARACTERS:
+        if value is None:
+            return ""
+        if len(text := spelled(value).replace("\0", "").strip()) > MAX_CELL_CHARACTERS:
             raise UserError(f"{where}: {LONG_CELL}")
         return "" if MISSING.fullmatch(text) else text.encode(errors="replace").decode()
 
@@ -253,5 +253,5 @@ def make_row(where: str, cells: dict[str, Any], columns: dict[str, str]) -> Row:
         text=tuple(tidy(part) for part in cell("text").splitlines() if part.strip()),
         credit=line("credit"),
         url=line("url") or (image if image.startswith(("http://", "https://")) else ""),
-        number="" if cells.get(NUMBER) is None else str(cells[NUMBER]),
+        number="" if cells.get(NUMBER) is None else spelled(cells[NUMBER]),
     )

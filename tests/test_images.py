@@ -42,6 +42,37 @@ def test_every_kind_of_file_gives_its_colour_in_rgb(tmp_path, name, mode, colour
     assert image.getpixel((0, 0)) == pytest.approx(expected, abs=3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "black", "white"),
+    [("f4", 0, 1), ("f4", 0, 1.02), ("f4", 0, 255), ("f4", -1, 1), ("f4", 0, 1e-4), ("f4", 0, 3e6)]
+    + [("i4", 0, 255), ("i4", 0, 65535), ("i4", 0, 2**31 - 1), ("i4", -900, 900), ("u2", 0, 4095)],
+)
+def test_a_deep_grey_ramp_runs_from_black_to_white(tmp_path, kind, black, white):
+    ramp = Image.fromarray(np.linspace(black, white, 256)[None].astype(kind))
+    assert np.asarray(reloaded(tmp_path / "a.tif", ramp))[0, :, 0] == pytest.approx(
+        range(256), abs=1
+    )
+
+
+def test_no_data_in_a_float_image_is_black(tmp_path):
+    values = Image.fromarray(np.float32([[np.nan, -3e38, np.inf, 0.4]]))
+    assert np.asarray(reloaded(tmp_path / "a.tif", values))[0, :, 0].tolist() == [0, 0, 0, 102]
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "renamed.jpg"])
+def test_a_phones_heic_picture_is_turned_upright_once(tmp_path, name):
+    import pillow_heif
+
+    image = Image.new("RGB", (128, 64), "red")
+    image.paste("blue", (64, 0, 128, 64))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    pillow_heif.encode("RGB", image.size, image.tobytes(), tmp_path / name, exif=exif.tobytes())
+    loaded = load_image(tmp_path / name)
+    assert loaded.size == (64, 128)
+    assert loaded.getpixel((32, 10)) == pytest.approx((255, 0, 0), abs=10)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.gif"])
 def test_a_transparent_palette_entry_is_white(tmp_path, name):
     image = reloaded(tmp_path / name, Image.new("P", (4, 4), (0, 0, 0)), transparency=0)
