@@ -51,7 +51,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not {encoding} text; save it as UTF-8") from error
-    return LINE_END.sub("\n", text.lstrip("\ufeff"))
+    return (LINE_END.sub("\n", text) if "\r" in text else text).lstrip("\ufeff")
 
 
 def guess_encoding(data: bytes, path: Path) -> str:
@@ -70,7 +70,7 @@ def best_encoding(data: bytes, code_page: str = "cp1252") -> str | None:
         data,
         threshold=float("inf"),  # a table is no prose, and may look like noise
         cp_isolation=["utf_16", "utf_32", *choices],
-        cp_exclusion=["cp1252"] if UTF8_SIGNS.search(data) else [],
+        cp_exclusion=["cp1252"] if data.isascii() or UTF8_SIGNS.search(data) else [],
         preemptive_behaviour=False,
     )
     match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)

@@ -84,8 +84,8 @@ def csv_records(text: str, table: Path, named: Mapping[str, str]) -> Iterator[Re
     body = "\n".join(lines[start:])
     try:
         rows = split_cells(body, delimiter, table, start)
-    except UserError:
-        if delimiter != "\t":
+    except UserError as error:
+        if delimiter != "\t" or LONG_CELL in str(error):
             raise
         rows = split_cells(body, delimiter, table, start, quoted=False)  # TSV need not quote
     cure = f"put double quotes around a text that holds {delimiter!r}, or give"
