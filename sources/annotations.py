@@ -147,15 +147,12 @@ def listed_splits(folder: Path) -> dict[str, str]:
 
 def sidecar_records(folder: Path, encoding: str | None) -> list[Record]:
     """a.jpg has its captions in a.txt or a.jpg.txt, one a line."""
-    texts: dict[Path, dict[str, Path]] = {}  # each folder's, by their names
     records, found = [], False
     for image in images_below(folder, seen=set()):
         if image.name.startswith("."):
             continue
-        if image.parent not in texts:
-            texts[image.parent] = {p.stem.lower(): p for p in image.parent.glob("*.[tT][xX][tT]")}
-        beside = texts[image.parent]
-        file = beside.get(image.name.lower()) or beside.get(image.stem.lower())
+        names = (name + suffix for name in (image.name, image.stem) for suffix in (".txt", ".TXT"))
+        file = next((path for path in map(image.with_name, names) if path.is_file()), None)
         lines = list(filter(str.strip, read_text(file, encoding).split("\n"))) if file else []
         name = image.relative_to(folder).as_posix()
         records += [record(str(file or image), name, line) for line in lines or [""]]
