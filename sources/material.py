@@ -12,6 +12,7 @@ from sources.files import ImageFolder, images_below, names_image, read_text
 from sources.sheets import WORKBOOKS
 from sources.user_files import read_articles
 from sources.web.collect import find_pages
+from sources.web.layout import squeeze
 from sources.web.markup import BadPage
 from sources.web.page import SUFFIXES, read_page, scratch
 from support.console import UserError, notice, printable
@@ -101,7 +102,7 @@ def read_story(file: Path, encoding: str | None) -> Document:
         return Document(file, read_page(file))
     text = read_text(file, encoding).strip()
     parts = re.split(r"\n\s*\n", text) if re.search(r"\n\s*\n", text) else text.split("\n")
-    paragraphs = [" ".join(part.split()) for part in parts if part]
+    paragraphs = list(filter(None, map(squeeze, parts)))
     titled = len(paragraphs) > 1 and len(paragraphs[0]) < 200 and paragraphs[0][-1] != "."
     title = paragraphs.pop(0) if titled else ""
     return Document(file, Article(file.stem, "test", title, tuple(paragraphs)))
@@ -117,7 +118,7 @@ def read_folder(folder: Path, story: Document | None, encoding: str | None) -> l
     for image in sorted(images, key=natural_order):
         beside = (image.with_suffix(".txt"), image.with_name(f"{image.name}.txt"))
         caption = " ".join(read_text(file, encoding) for file in beside if file in texts)
-        pictures.append(Picture(str(image), " ".join(caption.split())))
+        pictures.append(Picture(str(image), squeeze(caption)))
     for image in images:
         texts.pop(image.with_suffix(".txt"), None)
         texts.pop(image.with_name(f"{image.name}.txt"), None)

@@ -134,6 +134,18 @@ def test_closing_brackets(text, credit):
     assert split_credit(text) == Caption(caption, credit)
 
 
+def test_a_name_can_be_a_caption_and_one_odd_box_spoils_no_other(tmp_path):
+    box = '<div>{}<div class="y">{}</div><div class="z">Ann Lee/Gazette for The Harbour Trust</div></div>'
+    html = box.format(A, "Bo Berg") * 3 + box.format(B + B, SAID) + f"<p>{OTHER}</p>"
+    pictures = read(tmp_path, within_article(html)).pictures
+    assert [picture.caption for picture in pictures[:3]] == ["Bo Berg"] * 3
+
+
+def test_a_lead_picture_whose_caption_is_under_the_standfirst(tmp_path):
+    page = f'<article>{A}<h1>Ferry</h1><p>{FIRST}</p><p class="caption">{SAID}</p><p>{LAST}'
+    assert outline(read(tmp_path, page)) == [("a.jpg", SAID), FIRST, LAST]
+
+
 DIALECTS = [
     '{{< figure src="a.jpg" alt="Boats" caption="TEXT" attr="Ann Lee" >}}',
     '{{% figure\n  src="a.jpg"\n  title="TEXT"\n%}}',

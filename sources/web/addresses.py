@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
@@ -63,15 +64,20 @@ def locate(picture: Picture, page: Path, base: str) -> Picture:
 def find_file(folder: Path, relative: str) -> Path | None:
     """Pages written on Windows or macOS may spell a name with another case or other accents."""
     path = folder
-    with suppress(OSError, ValueError, StopIteration):
+    with suppress(OSError, ValueError, KeyError):
         for part in filter(None, relative.split("/")):
             if (path / part).exists():
                 path = path / part
             else:
-                path = next(p for p in sorted(path.iterdir()) if fold(p.name) == fold(part))
+                path = folded_names(path, path.stat().st_mtime_ns)[fold(part)]
         if path.is_file():
             return path.resolve()
     return None
+
+
+@lru_cache(100)
+def folded_names(folder: Path, changed: int) -> dict[str, Path]:
+    return {fold(path.name): path for path in sorted(folder.iterdir(), reverse=True)}
 
 
 def unpack(picture: Picture, folder: Path) -> Picture:

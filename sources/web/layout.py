@@ -60,7 +60,8 @@ def names(element: HtmlElement) -> list[str]:
 
 def squeeze(text: str) -> str:
     """Single spaces, and no control or zero-width characters."""
-    return " ".join(re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text).split())
+    text = re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text)
+    return re.sub(r"\s{2,}|[^\S ]", " ", text).strip()  # split() would list every word
 
 
 def text_of(element: HtmlElement) -> str:

@@ -32,7 +32,9 @@ SYNTAX = re.compile(
       | (?P<tag> (?<!\]\() (?<!\]:\ ) <(?:img|figure|figcaption|picture|a|p|div|span)(?=[\s>]) )""",
     re.VERBOSE | re.MULTILINE,
 )
-TITLE = re.compile(r"""\([^"\n]{0,500}?\ (["'])((?:[^\\\n]|\\.){1,5000}?)\1\ ?\)""")
+TITLE = re.compile(
+    r"""\((?:(?! ["'])[^()\n]){0,500}+ (["'])((?:(?!\1)[^\\\n]|\\.){1,5000}+)\1 ?\)"""
+)
 PARAMETER = re.compile(r"""(?:\b([\w-]++)\s*[=:]\s*)?(?:(["'`])((?:[^\\]|\\.)*?)\2|(\S+))""", re.S)
 CAPTION_PARAMETERS = ("caption", "description", "title", "alt")
 CREDIT_PARAMETERS = ("attr", "credit")

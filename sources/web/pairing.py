@@ -91,6 +91,8 @@ def settle(items: list[Item]) -> list[Item]:
     for item in items:
         while isinstance(item, Caption) and near and is_slight(near[-1]):
             near.pop()
+        if isinstance(item, Caption) and len(near) == 2 and isinstance(near[0], Image):
+            near = near[:1] if isinstance(near[1], Text) and near[1].text else near  # a standfirst
         near.append(item)
     runs = [list(run) for _, run in groupby(near, type)]
     ends = [item for item in near if not is_slight(item)]
@@ -161,9 +163,8 @@ def read_box(lines: list[Text], doubtful: bool) -> Caption:
     if len(lines) > 4 or any(len(line.text) > 3 * BOXED_CHARACTERS for line in lines):
         return Caption()
     parts = [(line, line.as_caption()) for line in lines]
-    texts = [part for line, part in parts if part.text and not line.is_label]
-    if len(texts) > 1:
-        texts = texts[:1] + [part for part in texts[1:] if not is_name(part.text)]
+    said = parts[:1] + [(line, part) for line, part in parts[1:] if not is_name(part.text)]
+    texts = [part for line, part in said if part.text and not line.is_label]
     if not texts and not doubtful:
         texts = [part for _, part in parts[:1] if len(parts) > 1 or not is_name(part.text)]
     if len(texts) != 1 or NOT_OF_A_PICTURE.search(texts[0].text):
@@ -188,7 +189,9 @@ def caption_by_box(items: list[Item]) -> list[Item]:
     images = [item for item in items if isinstance(item, Image) and not item.caption]
     boxed = {line for image in images for line in image.boxed}
     lines = (line for line in lines_of(items) if line not in boxed and not line.margin)
-    running = {line.kind for line in lines if not line.is_label}
+    free = Counter(line.kind for line in lines if not line.is_label)
+    running = {kind for kind, count in free.items() if 3 * count >= kinds[kind]}
+    running.update(kind for kind, _ in free.most_common(1))
     taken: set[Text] = set()
     for image in images:
         caption = read_box(image.boxed, image.doubtful)

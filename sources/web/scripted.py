@@ -4,6 +4,7 @@ import html
 import json
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from lxml import etree
@@ -32,7 +33,7 @@ def reveal(root: HtmlElement) -> None:
         for _ in range(3):
             label = next(filter(None, map(frame.get, CAPTIONS)), label)
             frame = frame.getparent()
-            if frame is None or len(frame) > 3 or len(frame.findall(".//img")) > 2:
+            if frame is None or len(list(islice(frame.iter("img"), 3))) > 2:
                 break
         if label := printable(html.unescape(re.sub(r"<[^<>]*>", " ", label))):
             image.set("data-label", label)
