@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import tempfile
 from itertools import chain
 from pathlib import Path
@@ -128,7 +129,9 @@ def lines_of(result: dict[str, Any]) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     found = describe(args)
-    print(json.dumps(found) if args.json else "\n".join(chain(*map(lines_of, found))))
+    text = json.dumps(found) if args.json else "\n".join(chain(*map(lines_of, found)))
+    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows lacks most letters
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 if __name__ == "__main__":

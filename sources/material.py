@@ -103,6 +103,8 @@ def read_story(file: Path, encoding: str | None) -> Document:
     text = read_text(file, encoding).strip()
     parts = re.split(r"\n\s*\n", text) if re.search(r"\n\s*\n", text) else text.split("\n")
     paragraphs = list(filter(None, map(squeeze, parts)))
+    if not paragraphs:
+        raise BadPage(file, "empty", "check that it is the right file")
     titled = len(paragraphs) > 1 and len(paragraphs[0]) < 200 and paragraphs[0][-1] != "."
     title = paragraphs.pop(0) if titled else ""
     return Document(file, Article(file.stem, "test", title, tuple(paragraphs)))

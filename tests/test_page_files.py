@@ -160,6 +160,7 @@ def test_a_folder_becomes_a_corpus(site, capsys):
     assert [file.read_bytes() for file in files] == [jpeg("a"), jpeg("b"), jpeg("in")]
     notices = capsys.readouterr().err
     assert all(reason in notices for reason in ("no picture (1,", "deep (1,", "missing file (1,"))
+    assert "2 of 5 picture(s) have no caption, such as one in two.html" in notices
 
 
 def test_a_page_cannot_copy_files_from_outside_its_folder(site, capsys):

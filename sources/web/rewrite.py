@@ -216,7 +216,8 @@ class Page:
     def append(self, address: str, caption: str) -> Edit:
         address, new = quote(os.fsencode(Path(address).as_posix())), self.escape(caption)
         figure = f'<figure><img src="{address}"><figcaption>{new}</figcaption></figure>\n'
-        return self.end, self.end, f"\n\n![{new}]({address})" if self.markdown else figure
+        gap = "\n" if self.text.endswith("\n") else "\n\n"
+        return self.end, self.end, f"{gap}![{new}]({address})\n" if self.markdown else figure
 
 
 def with_offset(tag: re.Match[str]) -> str:
