@@ -146,6 +146,16 @@ def test_a_lead_picture_whose_caption_is_under_the_standfirst(tmp_path):
     assert outline(read(tmp_path, page)) == [("a.jpg", SAID), FIRST, LAST]
 
 
+def test_paragraphs_that_take_turns_with_pictures_stay_text(tmp_path):
+    text = f"- {FIRST}\n\n![](a.jpg)\n\n{SAID}\n\n![](b.jpg)\n\n{OTHER}"
+    assert read(tmp_path, text, "page.md").paragraphs == [FIRST, SAID, OTHER]
+
+
+def test_a_picture_named_like_an_icon_is_no_part_of_its_caption(tmp_path):
+    html = f'<div class="wp-caption"><img src="silicon.png"><p>{SAID}</p></div>'
+    assert outline(read(tmp_path, html)) == [("silicon.png", SAID)]
+
+
 DIALECTS = [
     '{{< figure src="a.jpg" alt="Boats" caption="TEXT" attr="Ann Lee" >}}',
     '{{% figure\n  src="a.jpg"\n  title="TEXT"\n%}}',

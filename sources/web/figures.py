@@ -20,6 +20,7 @@ PLACEHOLDER = re.compile(
 )
 STAND_IN = {"placeholder", "lqip", "blur", "blurred"}
 DECORATION = re.compile(r"(\b|_)(logo|icon|avatar|badge|advert|spacer)s?(\b|_)[^/]*$|\.svg$", re.I)
+CAMERA = re.compile(r"(\b|_)(icons?(\b|_).*\.(svg|png|gif)|camera[^/]*\.svg)$")
 ICON_PIXELS = 50
 THUMBNAIL_PIXELS = 160
 
@@ -84,8 +85,10 @@ def is_icon(address: str) -> bool:
 
 def holds_picture(element: HtmlElement) -> bool:
     """The little camera that some captions begin with is none."""
+    if element.xpath(f"boolean(.//img[@width > {ICON_PIXELS}])"):
+        return True
     addresses = (image_address(image).partition("?")[0] for image in element.iterfind(".//img"))
-    return not all(re.search(r"icon[^/]*$|/icons/|camera[^/]*\.svg$", a[:2000]) for a in addresses)
+    return not all(CAMERA.search(address[-200:]) for address in addresses)
 
 
 def source_offset(element: HtmlElement) -> int:
@@ -129,7 +132,8 @@ def read_caption(element: HtmlElement) -> Caption:
     """Takes the credit out of the element, be it marked up or only worded as one."""
     at, whole = source_offset(element), text_of(element)
     marked = any(has_caption_name(e) or is_credit(e) for e in element.iterdescendants())
-    if is_credit(element) and not (marked and is_mixed(element)):
+    is_box = marked and any(map(has_caption_name, element.iter()))  # around a caption and a credit
+    if is_credit(element) and not is_box:
         caption = split_credit(whole, at)
         worded = caption.credit or (whole.endswith(STOPS) and not is_name(whole))
         both = has_caption_name(element) and caption.text and worded
@@ -146,11 +150,6 @@ def read_caption(element: HtmlElement) -> Caption:
     caption = split_credit(text_of(element), at)
     credits = [re.sub(r"^\(([^()]*)\)$", r"\1", credit) for credit in credits]
     return Caption(caption.text, " ".join(filter(None, (caption.credit, *credits))), at)
-
-
-def is_mixed(element: HtmlElement) -> bool:
-    """Named a credit, it may yet be the box around a caption and its credit."""
-    return any(map(has_caption_name, element.iter()))
 
 
 def is_control(part: HtmlElement) -> bool:

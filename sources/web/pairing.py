@@ -183,13 +183,13 @@ def caption_by_box(items: list[Item]) -> list[Item]:
     kinds = Counter(item.kind for item in shown if isinstance(item, Text))
     kinds_under = Counter(line.kind for _, line in under)
     for image, line in under:
-        if kinds[line.kind] == kinds_under[line.kind] > 1:
+        if kinds[line.kind] == kinds_under[line.kind] > 1 and not line.paragraph:
             note_box([image, line])
 
     images = [item for item in items if isinstance(item, Image) and not item.caption]
     boxed = {line for image in images for line in image.boxed}
     lines = (line for line in lines_of(items) if line not in boxed and not line.margin)
-    free = Counter(line.kind for line in lines if not line.is_label)
+    free = Counter(line.kind for line in lines if line.kind and not line.is_label)
     running = {kind for kind, count in free.items() if 3 * count >= kinds[kind]}
     running.update(kind for kind, _ in free.most_common(1))
     taken: set[Text] = set()
