@@ -135,7 +135,8 @@ def test_closing_brackets(text, credit):
 
 
 def test_a_name_can_be_a_caption_and_one_odd_box_spoils_no_other(tmp_path):
-    box = '<div>{}<div class="y">{}</div><div class="z">Ann Lee/Gazette for The Harbour Trust</div></div>'
+    credit = "Ann Lee/Gazette for The Harbour Trust"
+    box = f'<div>{{}}<div class="y">{{}}</div><div class="z">{credit}</div></div>'
     html = box.format(A, "Bo Berg") * 3 + box.format(B + B, SAID) + f"<p>{OTHER}</p>"
     pictures = read(tmp_path, within_article(html)).pictures
     assert [picture.caption for picture in pictures[:3]] == ["Bo Berg"] * 3
