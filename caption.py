@@ -30,6 +30,7 @@ def make_parser() -> Parser:
     add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
     add("--keep", action="store_true", help="leave your own captions, and fit the others to them")
     add("--candidates", type=at_least(1), metavar="N", help="give up to N, with their scores")
+    add("--each-stage", action="store_true", help="MSSRD: put every stage's text in --json too")
     add("--out", type=Path, metavar="FILE", help="a .csv or .xlsx, or a copy of the .html or .md")
     add("--overwrite", action="store_true", help="replace a file at --out, but never an original")
     add("--report", type=Path, metavar="FILE", help="also write a page that shows how it decided")
@@ -109,6 +110,9 @@ def describe(
         groups = [[job.example for job in group] for group in found]
         records = write_captions(captioner, groups, args.decode, args.keep, args.candidates)
         results = [job.result(record) for job, record in zip(jobs, records)]
+        if args.each_stage or getattr(captioner.inputs, "drafts", None):
+            for result, record in zip(results, records):
+                result |= {"stages": record["stages"]} if "stages" in record else {}
         if args.out:
             write_out(args.out, documents, [(job.picture, r) for job, r in zip(jobs, results)])
         if args.report:  # while the downloaded pictures are still there
@@ -122,12 +126,14 @@ def describe(
 def lines_of(result: dict[str, Any]) -> list[str]:
     kept = " (kept)" if result.get("kept") else ""
     texts = [f"{c['score']:6.2f}  {printable(c['caption'])}" for c in result.get("candidates", ())]
+    texts += [f"stage {i}: {printable(text)}" for i, text in enumerate(result.get("stages", ()))]
     texts = texts if texts and not kept else [printable(result["caption"])]
     return [printable(result["image"]) + kept, *(f"    {text}" for text in texts)]
 
 
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
+    args.each_stage |= not args.json
     found = describe(args)
     text = json.dumps(found) if args.json else "\n".join(chain(*map(lines_of, found)))
     encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows lacks most letters

@@ -26,7 +26,7 @@ from support.cache import Cache
 from support.corpus import Corpus
 from support.device import choose_device
 from support.entities import Tagger, load_tagger
-from support.presets import PROTOCOL_OF, Config, flag
+from support.presets import Config, flag, protocol_of
 from support.results import samples, table
 from support.runs import Run
 
@@ -54,7 +54,8 @@ def score_run(args: argparse.Namespace) -> Outcome:
     if args.judges and model == "mssrd":
         raise UserError("--judges scores the captions of an article, not MSSRD's paragraphs")
     judges = load_judges(args.judges or [], device)
-    tagger = tagger_of(args, config) if model != "mssrd" or args.tagger else None
+    protocol, target = protocol_of(pictures.config), pictures.config.target
+    tagger = tagger_of(args, config) if protocol == "news" or args.tagger else None
     corpus = Corpus(args.data or Path(data))
     split = args.split or default_split(corpus)
     chosen = select(corpus, split, pictures)
@@ -62,13 +63,13 @@ def score_run(args: argparse.Namespace) -> Outcome:
 
     # Decode, and save the captions before scoring can fail.
     articles = chosen.articles()
-    records = evaluation.caption_articles(system, articles, model, args.shuffle)
+    records = evaluation.caption_articles(system, articles, model, args.shuffle, target)
     if not args.baseline:
         out = results_folder(run, captioner.setup.fingerprint, result)
         evaluation.save(out / "captions.jsonl", *records)
 
     # Score.
-    result |= evaluation.score_records(records, args.protocol or PROTOCOL_OF[model], tagger)
+    result |= evaluation.score_records(records, args.protocol or protocol, tagger)
     if judges:
         result |= verdicts(judges, chosen, [record["generated"] for record in records])
 

@@ -20,16 +20,15 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from beam import penalise_trigrams
 from encoders import Context
 from support.device import in_fp32, without_dropout
 from support.presets import Config
-from support.recurrence import unrolled
+from support.recurrence import both_directions, unrolled
 from support.vocabulary import Tokens
 
-SELECTION_SCALE = 0.2  # the selection is the same at every step; at unit size it saturates the LSTM
+SELECTION_SCALE = Config.selection_scale  # the same at every step, it can saturate the LSTM
 
 State = tuple[Tensor, ...]  # what a decoder carries from word to word
 Reward = Callable[[list[int], list[int]], float]  # of a paragraph, given its reference
@@ -147,12 +146,23 @@ class Selection(NamedTuple):
     regions: Tensor  # (B, K): 1 - R of eq. 10
 
 
+def selection(words: Context, regions: Context, config: Config) -> Selection:
+    if config.gate == "open":  # a control: plain sums
+        kept, missed = words.mask.float(), regions.mask.float()
+        e, v = masked_sum(words.features, kept), masked_sum(regions.features, missed)
+    else:
+        e, kept = select_words(words, regions, config)
+        v, missed = select_regions(words, regions, kept, config)
+    e, v = (F.layer_norm(x, x.shape[-1:]) for x in (e, v))
+    return Selection(fuse(e, v, config.fusion), kept, missed)
+
+
 class ReDecoder(nn.Module):
     """The paper's module: a draft and regions in, a new paragraph out."""
 
     def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
         super().__init__()
-        self.config, self.pad = config, tokens.pad
+        self.config, self.pad, self.end = config, tokens.pad, tokens.end
         width = config.redecoder_width
         fused = 2 * width if config.fusion == "concat" else width
         self.embedding = nn.Embedding(tokens.size, width)
@@ -166,49 +176,63 @@ class ReDecoder(nn.Module):
         self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
 
     def read(self, draft: Tensor) -> Context:
-        """E: the Bi-GRU's two states at each word, averaged. Packing keeps padding out of them."""
+        """E: the Bi-GRU's two states at each word, averaged."""
         draft = F.pad(draft, (0, 0 if draft.shape[1] else 1), value=self.pad)
         mask = draft != self.pad
-        lengths = mask.sum(1).clamp(min=1).cpu()
-        embedded = self.dropout(self.embedding(draft))
-        packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
-        with in_fp32(draft):
-            states, _ = pad_packed_sequence(self.gru(packed)[0], True, total_length=draft.shape[1])
-        return Context(states.unflatten(2, (2, -1)).mean(2), mask)
+        embedded, lengths = self.dropout(self.embedding(draft)), mask.sum(1).clamp(min=1)
+        return Context(both_directions(self.gru, embedded, lengths).mean(2), mask)
+
+    def encode(self, draft: Tensor, regions: Context) -> tuple[Context, Context]:
+        """E and U."""
+        if self.config.draft == "blank":  # a control: as many weights, and nothing to read
+            draft = draft.new_full((len(draft), 1), self.end)
+        return self.read(draft), Context(self.project(self.dropout(regions.features)), regions.mask)
 
     def select(self, draft: Tensor, regions: Context) -> Selection:
-        words = self.read(draft)
-        regions = Context(self.project(self.dropout(regions.features)), regions.mask)
-        e, kept = select_words(words, regions, self.config)
-        v, missed = select_regions(words, regions, kept, self.config)
-        e, v = (F.layer_norm(x, x.shape[-1:]) for x in (e, v))
-        return Selection(fuse(e, v, self.config.fusion), kept, missed)
+        return selection(*self.encode(draft, regions), self.config)
 
     def start(self, draft: Tensor, regions: Context) -> State:
-        fused = SELECTION_SCALE * self.dropout(self.select(draft, regions).fused)
+        return self.state_from(self.select(draft, regions))
+
+    def state_from(self, selected: Selection) -> State:
+        fused = self.config.selection_scale * self.dropout(selected.fused)
         hidden = self.first_state(fused).tanh()[None].float()
         return self.reminder(fused), hidden, torch.zeros_like(hidden)
 
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """(B, T) words -> (B, T, V) logits. Each step reads the selection, or it would fade."""
+        """(B, T) words -> (B, T, V) logits."""
+        outputs, state = self.recur(words, state)
+        return self.output(self.dropout(outputs)).float(), state
+
+    def recur(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """The LSTM. Each step reads the selection, or it would fade."""
         reminder, hidden, cell = state
         inputs = self.dropout(self.embedding(words)) + reminder[:, None]
         with in_fp32(words):
             outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
-        return self.output(self.dropout(outputs)).float(), (reminder, hidden, cell)
+        return outputs, (reminder, hidden, cell)
 
 
 class MSSRD(nn.Module):
-    """All the stages. A paragraph is a row of words, then </s>, then padding."""
+    """All the stages. A paragraph is a row of words, then </s>, then padding.
+
+    With no `first_stage`, another captioner's paragraphs are `given` as stage 0.
+    """
 
     def __init__(
-        self, config: Config, tokens: Tokens, region_width: int, first_stage: Callable = TopDown
+        self,
+        config: Config,
+        tokens: Tokens,
+        region_width: int,
+        first_stage: Callable | None = TopDown,
+        redecoder: Callable = ReDecoder,
     ) -> None:
         super().__init__()
         self.config, self.tokens = config, tokens
-        self.first = first_stage(config, tokens, region_width)
+        if first_stage:
+            self.first = first_stage(config, tokens, region_width)
         if config.stages:
-            self.again = ReDecoder(config, tokens, region_width)
+            self.again = redecoder(config, tokens, region_width)
         self.centre = nn.Buffer(torch.zeros(region_width))
         self.spread = nn.Buffer(torch.ones(()))
 
@@ -221,8 +245,8 @@ class MSSRD(nn.Module):
         self.centre.copy_(regions.mean(0))
         self.spread.copy_((regions - self.centre).square().mean().sqrt().clamp(min=1e-3))
         counts = words.bincount(minlength=self.tokens.size) + 1
-        for decoder in (self.first, self.again) if self.config.stages else (self.first,):
-            decoder.output.bias.copy_((counts / counts.sum()).log())
+        for decoder in self.children():
+            decoder.get_parameter("output.bias").copy_((counts / counts.sum()).log())
 
     def begin(self, regions: Context, earlier: list[Tensor]) -> tuple[nn.Module, State]:
         """The decoder and first state of the stage that follows the `earlier` paragraphs."""
@@ -232,11 +256,11 @@ class MSSRD(nn.Module):
         return self.again, self.again.start(earlier[-1], regions)
 
     @torch.no_grad()
-    def write(self, regions: Context, count: int) -> list[Tensor]:
+    def write(self, regions: Context, count: int, given: Tensor | None = None) -> list[Tensor]:
         """The greedy paragraphs of the first `count` stages. No reference comes near them."""
-        paragraphs: list[Tensor] = []
+        paragraphs = [] if given is None else [given]
         with without_dropout(self):
-            for _ in range(count):
+            for _ in range(len(paragraphs), count):
                 paragraphs.append(self.decode(*self.begin(regions, paragraphs), sample=False))
         return paragraphs
 
@@ -276,11 +300,16 @@ class MSSRD(nn.Module):
         return logits
 
     def cross_entropy(
-        self, regions: Context, reference: Tensor, count: int, chance: float = 0
+        self,
+        regions: Context,
+        reference: Tensor,
+        count: int,
+        chance: float = 0,
+        given: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """MSSRD eq. 1, for each of the first `count` stages: -log p(reference), a mean by word."""
-        drafts, losses = self.write(regions, count - 1), {}
-        for stage in range(count):
+        drafts, losses = self.write(regions, count - 1, given), {}
+        for stage in range(given is not None, count):
             decoder, state = self.begin(regions, drafts[:stage])
             inputs = self.scheduled_sample(decoder, state, self.inputs(reference), chance)
             logits = decoder(inputs, state)[0].flatten(0, 1)
@@ -302,16 +331,16 @@ class MSSRD(nn.Module):
         return inputs
 
     def self_critical(
-        self, regions: Context, reference: Tensor, reward: Reward
+        self, regions: Context, reference: Tensor, reward: Reward, given: Tensor | None = None
     ) -> dict[str, Tensor]:
         """SCST for every stage. The log describes the last."""
-        greedy, losses = self.write(regions, self.config.stages + 1), {}
+        greedy, losses = self.write(regions, self.config.stages + 1, given), {}
 
         def rewards(paragraphs: Tensor) -> Tensor:
             values = map(reward, self.unpadded(paragraphs), self.unpadded(reference))
             return torch.tensor(list(values), device=reference.device)
 
-        for stage in range(len(greedy)):
+        for stage in range(given is not None, len(greedy)):
             # MSSRD eq. 2: the expected reward, estimated from one sample
             sample, logits = self.explore(regions, greedy[:stage])
             sampled, baseline = rewards(sample), rewards(greedy[stage])

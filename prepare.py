@@ -35,9 +35,11 @@ def make_parser() -> Parser:
         each.add_argument("--overwrite", action="store_true", help="replace a corpus at --out")
         return each
 
-    toy = add("toy", "invented news, drawn and written from a seed")
-    toy.add_argument("--articles", type=at_least(1), metavar="N", help="how many to invent")
-    toy.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
+    toys = {"toy": "invented news", "toy-shop": "trays of toys to count, for MSSRD"}
+    for name, summary in toys.items():
+        toy = add(name, f"{summary}, drawn and written from a seed")
+        toy.add_argument("--articles", type=at_least(1), metavar="N", help="how many to invent")
+        toy.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
 
     openstax = add("openstax", "five open textbooks with captioned figures")
     openstax.add_argument(
@@ -81,11 +83,13 @@ def make_parser() -> Parser:
 
 
 def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
-    from sources import goodnews, nytimes, openstax, stanford, table, toy
+    from sources import goodnews, nytimes, openstax, stanford, table, toy, toy_shop
     from sources.web import page
 
     if args.kind == "toy":
         toy.build(writer, args.articles or toy.ARTICLES, args.seed)
+    elif args.kind == "toy-shop":
+        toy_shop.build(writer, args.articles or toy_shop.ARTICLES, args.seed)
     elif args.kind == "openstax":
         books = args.out.resolve().with_name("openstax-books")
         openstax.build(writer, args.source or openstax.fetch(books))

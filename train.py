@@ -5,7 +5,7 @@ Read from the top: what each paper minimises, then the loop that they share, the
 """
 
 from support.console import UserError, command, notice, progress, run_command
-from support.flags import given
+from support.flags import STAGE_0, given
 from support.flags import training_parser as make_parser
 
 if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
@@ -27,8 +27,10 @@ import torch
 from torch import Tensor, nn
 
 from pipeline import concaps, mssrd
+from pipeline.drafts import frozen_run, with_target
 from pipeline.examples import Split, select
-from sources.toy import is_toy, open_corpus
+from sources.toy import is_toy
+from sources.toy_shop import default_corpus
 from support import parallel
 from support.corpus import Corpus
 from support.device import autocast, choose_device, half_precision
@@ -38,7 +40,7 @@ from support.runs import Run
 from support.training import Phase, Task, Watch, stop_requests
 from support.workers import loaded, worker_count
 
-MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner")
+MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner", *STAGE_0)
 
 
 def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
@@ -61,15 +63,16 @@ def mssrd_task(inputs: mssrd.Inputs, train: Split, val: Split, synthetic: bool) 
     config, data = inputs.config, mssrd.Training(inputs, train, val, synthetic)
 
     def cross_entropy(batch: Any, step: int) -> dict[str, Tensor]:
-        alone = step < int(config.first_stage_share * config.steps)  # drafts are noise at first
+        regions, reference, drafts = data.tensors(batch)  # drafts, if another captioner wrote them
+        alone = drafts is None and step < int(config.first_stage_share * config.steps)
         stages, chance = 1 if alone else config.stages + 1, mssrd.sampling_chance(config, step)
-        return data.model.cross_entropy(*data.tensors(batch), stages, chance)  # eq. 1: mssrd.py
+        return data.model.cross_entropy(regions, reference, stages, chance, drafts)  # eq. 1
 
     def scst(batch: Any, step: int) -> dict[str, Tensor]:
-        tensors = data.tensors(batch, every=True)
-        return data.model.self_critical(*tensors, data.reward)  # eq. 2-3: mssrd.py
+        regions, references, drafts = data.tensors(batch, every=True)
+        return data.model.self_critical(regions, references, data.reward, drafts)  # eq. 2-3
 
-    rate, scst_rate = partial(mssrd.learning_rate, config), lambda _: config.scst_rate
+    rate, scst_rate = partial(mssrd.learning_rate, config), partial(mssrd.scst_rate, config)
     clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
     return data.task(
         Phase("cross-entropy", config.steps, rate, cross_entropy, clip),
@@ -214,7 +217,8 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
         refuse_changes(config, stored, settings(args), corpus)
     else:
         from_first(lambda: Run.new(args.out, config))  # a bad --out fails before the slow part
-        corpus = open_corpus(args.data or from_first(lambda: open_corpus(None).folder))
+        corpus = Corpus(args.data or from_first(lambda: default_data(config)))
+        config = with_target(config, corpus)
     parallel.same_everywhere(corpus.fingerprint, corpus.file)
 
     kind: Any = (concaps, concaps_task) if config.model == "concaps" else (mssrd, mssrd_task)
@@ -240,6 +244,12 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
     )
     trainer.train()
     return run.folder
+
+
+def default_data(config: Config) -> Path:
+    if config.first_stage:
+        return Path(frozen_run(config).settings()[1]["data"])
+    return default_corpus(config.model)
 
 
 def settings(args: argparse.Namespace) -> dict[str, Any]:

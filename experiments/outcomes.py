@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import metrics
-from experiments.rows import JUDGES, RUNS, System
+from experiments.rows import BASELINE, JUDGES, RUNS, System
 from pipeline import evaluation, trained
 from pipeline.concaps import tagger_for
 from pipeline.evaluation import Record, by_article, entities
@@ -83,7 +83,9 @@ class Experiment:
 
     @cached_property
     def chosen(self) -> Split:
-        return select(self.corpus, self.split, PictureFeatures(self.config, self.device, Cache()))
+        pictures = PictureFeatures(self.config, self.device, Cache())
+        parts = (select(self.corpus, split, pictures) for split in self.split.split("+"))
+        return Split(self.corpus, [group for part in parts for group in part.groups])
 
     @cached_property
     def judges(self) -> list[Judge]:
@@ -105,7 +107,7 @@ class Experiment:
     def records(self, system: System) -> list[Record]:
         """Plain beam search and the earlier stages come from the run's one decoding."""
         whole = replace(system, stage=-1, decode=system.decode.replace("beam", ""))
-        file, stamp = self.file(f"captions-{whole.name}", whole.run)
+        file, stamp = self.file(f"captions-{whole.name}", *whole.reads)
         records = remembered(file, stamp, lambda: self.decode(whole))
         if system.stage >= 0:
             return [record | {"generated": record["stages"][system.stage]} for record in records]
@@ -113,6 +115,8 @@ class Experiment:
         return [record | {"generated": record[field]} for record in records]
 
     def decode(self, system: System) -> list[Record]:
+        if system.matched:
+            return self.matched(system)
         write: trained.System
         if system.source in RUNS:
             captioner = trained.load_captioner(Run(self.folder / system.run), self.device)
@@ -124,9 +128,19 @@ class Experiment:
         articles = self.chosen.articles()
         return evaluation.caption_articles(write, articles, self.model, system.shuffle or None)
 
+    def matched(self, system: System) -> list[Record]:
+        """The last stage again, from the same drafts: endless, and cut where the baseline ends."""
+        free, endless = self.records(replace(system, matched=False)), self.config.max_tokens
+        run, examples = Run(self.folder / system.run), list(self.chosen)
+        captioner: Any = trained.load_captioner(run, self.device, stages=1, min_tokens=endless)
+        texts = captioner.stages(examples, [record["stages"][-2] for record in free])[-1]
+        lengths = (len(record["generated"].split()) for record in self.records(System(BASELINE)))
+        cut = (" ".join(text.split()[:length]) for text, length in zip(texts, lengths))
+        return [record | {"generated": text} for record, text in zip(free, cut, strict=True)]
+
     def outcomes(self, systems: list[System]) -> dict[System, Outcome]:
         """Those that are new are scored together, since METEOR is slow to start."""
-        files = {system: self.scores_file(system.name, system.run) for system in systems}
+        files = {system: self.scores_file(system.name, *system.reads) for system in systems}
         new = {s: self.records(s) for s in systems if recalled(*files[s]) is None}
         if new:
             notice(f"Scoring {len(new)} system(s).")
@@ -154,6 +168,8 @@ class Experiment:
             ]
             tallies["agreement"] = [(100 * hits, count) for hits, count in agreed]
             result |= metrics.entity_scores(ours, true) | {"tagger": self.tagger.name}
+        if checked := evaluation.facts(records, captions):
+            tallies["facts"] = [(100 * right, count) for right, count in checked]
         for judge in self.judges:
             scores = judge.scores(self.chosen.articles(), captions)
             tallies[judge.key] = [(0, 0) if score is None else (score, 1) for score in scores]

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from support.flags import flags
+from support.presets import Config
 
+REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
     "show-attend-tell": {"model": "show-attend-tell"},
@@ -16,9 +18,13 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
-    **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in (0, 1, 3, 4)},
+    **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in range(5)},
     **{fusion: {"model": "mssrd", "fusion": fusion} for fusion in ("product", "add")},
+    "open": {"model": "mssrd", "gate": "open"},
+    **{name: {"model": "mssrd", "redecoder": name} for name in REDECODERS},
+    **{f"{n}-blank": {"model": "mssrd", "redecoder": n, "draft": "blank"} for n in REDECODERS},
 }
+BASELINE = "stages-0"
 JUDGES = ("judge1", "judge2")
 SEEDS = (0, 1, 2)
 
@@ -32,6 +38,7 @@ class System:
     shuffle: str = ""
     stage: int = -1
     seeds: tuple[int, ...] = (0,)  # several are averaged
+    matched: bool = False  # held to as many words, for each picture, as MSSRD's baseline writes
 
     @property
     def run(self) -> str:
@@ -40,7 +47,14 @@ class System:
     @property
     def name(self) -> str:
         stage = f"stage{self.stage}" if self.stage >= 0 else ""
-        return "-".join(filter(None, (self.run, self.decode, self.shuffle, stage)))
+        return "-".join(
+            filter(None, (self.run, self.decode, self.shuffle, stage, "matched" * self.matched))
+        )
+
+    @property
+    def reads(self) -> list[str]:
+        """The runs that its texts depend on."""
+        return [self.run] + [BASELINE] * self.matched
 
     def each_seed(self) -> list["System"]:
         return [replace(self, seeds=(seed,)) for seed in self.seeds]
@@ -144,31 +158,79 @@ def concaps_tables(full: bool) -> list[Table]:
     ]
 
 
-def mssrd_tables(full: bool) -> list[Table]:
-    scores = ("meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
-    ours, first = System("mssrd"), System("mssrd", stage=0)
-    rows = {"0 stages: the baseline": System("stages-0"), "2 stages": ours}
-    if full:
-        names = {1: "stages-1", 2: "mssrd", 3: "stages-3", 4: "stages-4"}
-        rows = {"0 stages: the baseline": System("stages-0")}
-        rows |= {f"{n} stage{'s' * (n > 1)}": System(name) for n, name in names.items()}
-        rows |= {f"2 stages, `--fusion {name}`": System(name) for name in ("product", "add")}
-    within = {"Stage 0": first, "Stage 1": replace(ours, stage=1), "Stage 2": ours}
-    within["Stage 2, shuffled pictures"] = replace(ours, shuffle="pictures")
-    return [
+def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) -> list[Table]:
+    """`config` is the preset's. A corpus with `facts` to check is small, and gets more seeds."""
+    config = config or Config()
+    gains = ("facts", "cider") if facts else ("cider",)
+    scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
+    brief = (*gains, "words")
+    ours, first, baseline = System("mssrd"), System("mssrd", stage=0), System(BASELINE)
+    kinds = {n: System(n) for n in REDECODERS if full} | {config.redecoder: ours}
+
+    def stages(n: int) -> str:
+        return f"{n} stage{'s' * (n > 1)}"
+
+    rows, own = {"0 stages: the baseline": baseline}, stages(config.stages)
+    for n in (1, 2, 3, 4) if full else (config.stages,):
+        rows[stages(n)] = ours if n == config.stages else System(f"stages-{n}")
+    rows |= {f"{own}, `--fusion {name}`": System(name) for name in ("product", "add") if full}
+    rows |= {f"{own}, `--redecoder {n}`": system for n, system in kinds.items() if system != ours}
+
+    within = {f"Stage {n}": replace(ours, stage=n) for n in range(config.stages)}
+    within[f"Stage {config.stages}"] = ours
+    within[f"Stage {config.stages}, shuffled pictures"] = replace(ours, shuffle="pictures")
+
+    controls: list[tuple[str, System, System | None]] = []
+    for name, system in kinds.items():
+        label, blank = REDECODERS[name], System(f"{name}-blank")
+        controls += over(blank, {f"{label}, `--draft blank`": blank, label: system})
+    controls.append((f"{REDECODERS[config.redecoder]}, `--gate open`", System("open"), ours))
+
+    def held(system: System) -> System:
+        return replace(system, matched=True)
+
+    matched = over(baseline, {label: s if s == baseline else held(s) for label, s in rows.items()})
+    matched += [(label, held(system), base and held(base)) for label, system, base in controls]
+
+    seeds = []
+    for seed in SEEDS:
+        alone, drafted, last = (replace(s, seeds=(seed,)) for s in (baseline, first, ours))
+        named = {"the baseline": alone, "stage 0": drafted, "the last stage": last}
+        seeds += over(alone, {f"Seed {seed}, {label}": system for label, system in named.items()})
+
+    tables = [
         Table(
             "Paragraphs (the shape of MSSRD Table 2)",
-            "A run for each row, with the same steps. The gain is over the baseline.",
+            "A run for each row, with the same steps. The gain is over the baseline. The preset "
+            f"has `--redecoder {config.redecoder}`.",
             scores,
-            ("cider",),
-            over(System("stages-0"), rows),
+            gains,
+            over(baseline, rows),
         ),
         Table(
             "The stages of one run",
             "The gain is over stage 0. Words and Spread are the mean and the standard deviation "
             "of a paragraph's length.",
             scores,
-            ("cider",),
+            gains,
             over(first, within),
         ),
+        Table(
+            "Controls",
+            "A run for each row. A re-decoder's gain is over the same one trained with a blank "
+            "draft. The last row's is over the same one with its gates.",
+            brief,
+            gains,
+            controls,
+        ),
+        Table(
+            "At matched length",
+            "The last stage may not end until it has as many words as the baseline wrote for that "
+            "picture, and is cut there. Each gain is over the same system as above.",
+            brief,
+            gains,
+            matched,
+        ),
     ]
+    about = "The gain is over the same seed's baseline."
+    return tables + [Table("Three seeds", about, brief, gains, seeds)] * facts

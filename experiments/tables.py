@@ -7,22 +7,32 @@ from statistics import fmean
 from typing import Any
 
 from experiments.rows import System, Table, concaps_tables, mssrd_tables
-from sources.toy import is_toy, open_corpus
+from sources.toy import is_toy
+from sources.toy_shop import default_corpus, is_shop
 from support.console import Parser, UserError, at_least, run_command
 from support.corpus import Corpus
-from support.flags import add_device, add_flags, flags, given
+from support.flags import STAGE_0, add_device, add_flags, flags, given
+from support.presets import flag
 from support.results import COLUMNS
 
 NAMES = COLUMNS | {"words": "Words", "spread": "Spread"}
 JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")
-OWN_SETTINGS = {"lambdas", "fakes", "stages", "fusion", "seed"}  # they are what the rows differ in
+OWN_SETTINGS = {
+    "lambdas",
+    "fakes",
+    "stages",
+    "fusion",
+    "seed",
+    "draft",
+    *STAGE_0,
+}  # rows differ in these
 
 
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpus")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpora")
     parser.add_argument("--rows", choices=("all", "main"), default="all", help="main: the least")
-    parser.add_argument("--split", choices=("val", "test"), default="test")
+    parser.add_argument("--split", choices=("val", "test", "val+test"), default="test")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
     parser.add_argument("--out", type=Path, default=Path("docs/tables"), metavar="DIR")
     parser.add_argument("--jobs", type=at_least(1), default=1, metavar="N", help="runs at a time")
@@ -94,26 +104,32 @@ def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     settings = {"preset": "small"} | given(args)
     if taken := sorted(OWN_SETTINGS & settings.keys()):
-        raise UserError(f"the tables set --{taken[0]} themselves; leave it out")
+        raise UserError(f"the tables set {flag(taken[0])} themselves; leave it out")
     only = settings.pop("model", None)
-    corpus = open_corpus(args.data)
-    models = [model for model in models_for(corpus) if only in (None, model)]
+    if args.data:
+        corpus = Corpus(args.data)
+        models = {model: corpus for model in models_for(corpus) if only in (None, model)}
+    else:
+        models = {m: Corpus(default_corpus(m)) for m in ("concaps", "mssrd") if only in (None, m)}
     if not models:
         raise UserError(
-            f"{corpus.folder} has no texts for {only or 'either paper'}; the tables are for "
-            "--model concaps, which learns captions, and mssrd, which learns descriptions"
+            f"{args.data or 'the toy corpus'} has no texts for {only or 'either paper'}; the "
+            "tables are for --model concaps, which learns captions, and mssrd, which learns "
+            "descriptions"
         )
 
     from experiments.outcomes import Experiment
     from support.device import choose_device
 
-    name = f"{corpus.folder.resolve().name}-{settings['preset']}"
-    folder, full = args.runs or Path("runs/tables") / name, args.rows == "all"
-    for model in models:
-        tables = concaps_tables(full) if model == "concaps" else mssrd_tables(full)
+    full = args.rows == "all"
+    for model, corpus in models.items():
+        name = f"{corpus.folder.resolve().name}-{settings['preset']}"
+        folder = args.runs or Path("runs/tables") / name
         judged = full and model == "concaps"
         device = choose_device(args.device)
         experiment = Experiment(model, corpus, args.split, folder, settings, device, judged)
+        about = (full, experiment.config, is_shop(corpus[0].id))
+        tables = concaps_tables(full) if model == "concaps" else mssrd_tables(*about)
         named = (system for table in tables for _, system, _ in table.rows)
         systems = list(dict.fromkeys(each for system in named for each in system.each_seed()))
         with ThreadPoolExecutor(args.jobs) as pool:
@@ -137,7 +153,8 @@ def main(argv: list[str] | None = None) -> None:
             *(render(table, outcomes) for table in tables),
             *([render_judges(experiment.examined_judges(), one)] if judged else []),
         ]
-        page = args.out / f"{model}-{name}{'-main' * (not full)}{'-val' * (args.split == 'val')}.md"
+        ending = "-main" * (not full) + f"-{args.split}".replace("+", "-") * (args.split != "test")
+        page = args.out / f"{model}-{name}{ending}.md"
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
         print(f"Wrote {page}.")

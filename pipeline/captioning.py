@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pipeline import concaps
 from pipeline.evaluation import Record, outputs
-from pipeline.examples import TARGETS, Example, examples_of, fault
+from pipeline.examples import Example, examples_of, fault, target_of
 from pipeline.trained import Captioner, decoding, trained
 from sources.material import Document
 from sources.web.collect import with_pictures
@@ -82,7 +82,9 @@ def write_captions(
 ) -> list[Record]:
     """Records as evaluation makes them, with `kept` and `candidates` if those are asked for."""
     model, pictures = captioner.config.model, [example.picture for example in chain(*groups)]
-    kept = [(getattr(p, TARGETS[model]) or p.caption) if keep else "" for p in pictures]
+    kept = [
+        (getattr(p, target_of(captioner.config)) or p.caption) if keep else "" for p in pictures
+    ]
     if isinstance(captioner, concaps.Captioner) and (candidates or any(kept)):
         ranked = captioner.ranked(groups, kept, method := decoding(model, decode))
         stages = ([max(found, key=itemgetter(1))[0], found[0][0]] for found in ranked)

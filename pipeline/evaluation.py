@@ -10,11 +10,12 @@ import torch
 
 import baselines
 import data
-from metrics import Entity, agreement, entity_scores, percentage, score_systems
-from pipeline.examples import TARGETS, Example, select, shuffled
+from metrics import Entity, Tally, agreement, entity_scores, percentage, score_systems
+from pipeline.examples import TARGETS, Example, select, shuffled, target_of
 from pipeline.features import PictureFeatures
 from pipeline.matching import Matcher
 from pipeline.trained import System
+from sources import toy_shop
 from support.cache import Cache
 from support.corpus import Corpus
 from support.device import CPU
@@ -58,11 +59,13 @@ def caption_split(
 ) -> list[Record]:
     """The lines of captions.jsonl."""
     articles = select(corpus, split, pictures).articles()
-    return caption_articles(system, articles, pictures.config.model, shuffle)
+    return caption_articles(
+        system, articles, pictures.config.model, shuffle, target_of(pictures.config)
+    )
 
 
 def caption_articles(
-    system: System, articles: list[list[Example]], model: str, shuffle: str | None
+    system: System, articles: list[list[Example]], model: str, shuffle: str | None, target: str = ""
 ) -> list[Record]:
     stages = system(shuffled(articles, shuffle) if shuffle else articles)
     return [
@@ -71,7 +74,7 @@ def caption_articles(
             "article": example.article.id,
             "title": example.article.title,
             "image": example.picture.path,
-            "references": example.references(TARGETS[model]),
+            "references": example.references(target or TARGETS[model]),
         }
         | outputs(model, texts)
         for example, *texts in zip(chain(*articles), *stages, strict=True)
@@ -91,6 +94,9 @@ def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -
     texts = (r.get("stages") or [r[k] for k in ("beam", "generated") if k in r] for r in records)
     stages = list(map(list, zip(*texts)))
     scores = score_systems(stages, references, protocol)
+    for stage, each in zip(stages, scores):
+        if checked := facts(records, stage):
+            each["facts"] = percentage(checked)
     result = dict(scores[-1])
     if tagger:
         true = true_entities(tagger, references)
@@ -110,6 +116,13 @@ def named(records: list[Record], ours: list[list[Entity]], true: list[list[Entit
     if "article" in records[0]:
         scores["agreement"] = percentage(map(agreement, by_article(records, ours)))
     return scores
+
+
+def facts(records: list[Record], texts: list[str]) -> list[Tally]:
+    """Each text's right facts, among all. Only the toy shop's pictures have known contents."""
+    if not all(toy_shop.is_shop(record.get("article", "")) for record in records):
+        return []
+    return [toy_shop.facts(text, record["references"][0]) for text, record in zip(texts, records)]
 
 
 def by_article(records: list[Record], values: list[Value]) -> list[list[Value]]:

@@ -53,6 +53,10 @@ class Example:
         return list(self.several or [getattr(self.picture, target)])
 
 
+def target_of(config: Config) -> str:
+    return config.target or TARGETS[config.model]
+
+
 def examples_of(article: Article, folder: Path) -> list[Example]:
     blocks = enumerate(article.blocks)
     return [Example(article, i, b, folder) for i, b in blocks if isinstance(b, Picture)]
@@ -110,7 +114,7 @@ class Split:
 
 def select(corpus: Corpus, split: str, features: PictureFeatures, required: bool = True) -> Split:
     """The split's pictures that can be read and that have the text which the model learns."""
-    target = TARGETS[features.config.model]
+    target = target_of(features.config)
     groups, skipped, files = [], Tally(), set()
     texts: dict[str, dict[Place, str]] = defaultdict(dict)  # of each image
     for number, article in enumerate(progress(corpus, desc=f"checking {split}", delay=3)):

@@ -10,6 +10,7 @@ import torch
 from pipeline import concaps, mssrd
 from pipeline.examples import Example
 from support.console import UserError, notice
+from support.flags import STAGE_0
 from support.presets import refuse_foreign
 from support.runs import Run
 
@@ -20,7 +21,8 @@ System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each st
 def load_captioner(run: Run, device: torch.device, **decoding: Any) -> Captioner:
     """The run's best checkpoint. `decoding` overrides settings that no weight depends on."""
     best = run.load("best.pt")
-    config = replace(best["config"], **decoding)
+    replaced = dict.fromkeys(STAGE_0 if decoding.keys() & STAGE_0 else (), "")
+    config = replace(best["config"], **replaced | decoding)
     notice(f"Run {run.folder}: {config.model}, preset {config.preset}, best step {best['step']:,}.")
     refuse_foreign(config.model, decoding)
     if not config.lambdas[0]:

@@ -270,7 +270,7 @@ def percents(weights: list[float]) -> list[int]:
 
 def stages_view(captioner: pipeline.mssrd.Captioner, item: Item) -> View:
     view, source = picture_view(item, None), item.example.source
-    stages = trace_stages(captioner, item.example)
+    stages = trace_stages(captioner, item.example, item.record.get("stages", [None])[0])
     boxes = boxes_of(captioner.inputs.pictures.regions([source])[0])
     if boxes and not view["size"]:  # with no file, the boxes' extent stands in for the frame
         view["size"] = [max(1, *(box[i] + box[i + 2] for box in boxes)) for i in (0, 1)]

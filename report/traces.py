@@ -186,18 +186,26 @@ def attention_weights(look: CrossAttention, x: Tensor, source: Keys) -> Tensor:
 
 
 @torch.no_grad()
-def trace_stages(captioner: pipeline.mssrd.Captioner, example: Example) -> list[Stage]:
-    """Write one image's paragraphs again, and keep the gates between them."""
+def trace_stages(
+    captioner: pipeline.mssrd.Captioner, example: Example, first: str | None = None
+) -> list[Stage]:
+    """Write one image's paragraphs again, and keep the gates. `first` is its known stage 0."""
     model, vocabulary, regions = captioner.model, captioner.vocabulary, captioner.regions([example])
     centred = Context((regions.features - model.centre) / model.spread, regions.mask)
-    stages = []
+    outside = (
+        [first] if first is not None and captioner.inputs.drafts else captioner.drafts([example])
+    )
+    stages, given = [], captioner.rows(outside, captioner.inputs.device)
     with autocast(captioner.inputs.device):
-        drafts = model.write(regions, captioner.config.stages + 1)
+        drafts = model.write(regions, captioner.config.stages + 1, given)
         for draft in drafts:
             tokens, kept, missed = draft[0].tolist(), [], []
             if draft is not drafts[-1]:
                 selection = model.again.select(draft, centred)
                 kept, missed = selection.words[0].tolist(), selection.regions[0].tolist()
             words = [vocabulary.words[token] for token in tokens]
-            stages.append(Stage(vocabulary.decode(tokens), words, kept, missed))
+            if kept and captioner.config.draft == "blank":
+                words = words[-1:]  # </s> is all that it read
+            text = outside[0] if draft is given else vocabulary.decode(tokens)
+            stages.append(Stage(text, words, kept, missed))
     return stages

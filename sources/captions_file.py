@@ -37,6 +37,24 @@ def read_captions(path: Path, table: Path | None = None) -> tuple[list[str], lis
     return generated, references
 
 
+def read_drafts(path: Path) -> dict[str, str]:
+    """Texts to re-decode, by `id` and by `image`. What our commands write will do, and COCO's."""
+    cure = 'write one object for each image, like {"id": "images/dog.jpg", "generated": "A dog."}'
+    named: dict[str, dict[str, str]] = {"id": {}, "image_id": {}, "image": {}}
+    for place, value in json_values(read_text(path), path):
+        record = value if isinstance(value, dict) else {}
+        text = record.get("generated", record.get("caption"))
+        names = [(key, str(record[key])) for key in named if record.get(key) not in (None, "")]
+        if not isinstance(text, str) or not names:
+            lacking = '"id"' if isinstance(text, str) else '"generated" text'
+            raise UserError(f"{path}, {place}: there is no {lacking}; {cure}")
+        if names[0][1] in named[names[0][0]]:
+            raise UserError(f"{path}, {place}: {names[0][1]!r} has a draft already; {cure}")
+        for key, name in names:
+            named[key][name] = text
+    return named["image"] | named["image_id"] | named["id"]
+
+
 def read_references(table: Path) -> dict[str, list[str]]:
     """Each image's texts, by its id, by its path, and by its bare name if no other has that."""
     rows = [row for row in read_rows(table, {}, None) if row.has_picture]

@@ -12,6 +12,7 @@ from support.presets import Config, flag
 COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stages", "scst_steps")
 DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
 PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty")
+STAGE_0 = ("first_stage", "drafts")
 
 
 def training_parser(every: bool = False) -> Parser:
@@ -28,7 +29,7 @@ def training_parser(every: bool = False) -> Parser:
     add_device(parser)
     workers = "processes that read batches ahead" if every else argparse.SUPPRESS
     add("--workers", type=at_least(0), metavar="N", help=workers)
-    add_flags(parser, shown=() if every else COMMON)
+    add_flags(parser, shown=() if every else COMMON + STAGE_0)
     return parser
 
 
@@ -64,7 +65,7 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add("--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)")
     add_device(parser)
     add("--json", action="store_true", help="print one JSON value and nothing else")
-    add_flags(parser, DECODING + PENALTIES)
+    add_flags(parser, DECODING + PENALTIES + STAGE_0)
 
 
 def add_allow_private(parser: argparse.ArgumentParser) -> None:

@@ -93,7 +93,9 @@ class Config:
     redecoder_width: int = mssrd(128, "M: width of the Bi-GRU and re-decoding LSTM", least=1)
     gamma: float = mssrd(5.0, "γ of eq. 6 and 9")
     gate: str = mssrd(
-        "clamp", "R from a cosine: cut at 0, or (1 + cosine) / 2", choices=("clamp", "shift")
+        "clamp",
+        "R from a cosine: cut at 0, or (1 + cosine) / 2; open, a control, lets everything through",
+        choices=("clamp", "shift", "open"),
     )
     min_count: int = mssrd(5, "training uses that put a word in the vocabulary", least=1)
     region_grid: int = mssrd(4, "patches a side that join the detected regions", least=1)
@@ -122,6 +124,22 @@ class Config:
     picture_words: int = concaps(0, "common words that fit the picture, put in a matched context")
     drop_unused: bool = concaps(False, "build no attention to faces or objects if none are kept")
     add_words: bool = concaps(False, "the heads read the sum of a caption's words with its state")
+    draft: str = mssrd(
+        "previous", "what the re-decoder reads; blank is a control", choices=("previous", "blank")
+    )
+    redecoder: str = mssrd(
+        "paper", "the paper's, or ours, which also attends", choices=("paper", "attention")
+    )
+    selection_scale: float = mssrd(0.2, "size of the fused vector, against the words' embeddings")
+    scst_decay: bool = mssrd(False, "SCST's rate decays as if the first schedule went on")
+    split_endings: bool = mssrd(False, "'s, n't and the like are words of their own")
+    first_stage: str = mssrd("", "a trained run, frozen, whose output is re-decoded")
+    drafts: str = mssrd("", 'a file of any system\'s texts to re-decode: {"id", "generated"} lines')
+    target: str = mssrd(
+        "",
+        "the text to learn (default: the description, or what the drafts are drafts of)",
+        choices=("caption", "description"),
+    )
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -146,6 +164,10 @@ class Config:
             raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
         if self.model == "show-attend-tell" and (self.stages or self.scst_steps):
             raise UserError("--model show-attend-tell needs --stages 0 and --scst-steps 0")
+        if self.first_stage and self.drafts:
+            raise UserError("--first-stage and --drafts both give stage 0; leave one of them out")
+        if (self.first_stage or self.drafts) and self.model == "mssrd" and not self.stages:
+            raise UserError("--stages 0 would not re-decode the drafts; give 1 or more")
         if self.warm_start and (self.trim_vocabulary or self.mix_layers):
             raise UserError("--warm-start needs --no-trim-vocabulary and --no-mix-layers")
 
@@ -159,9 +181,15 @@ ONLY_FOR = {
     ),
     "mssrd": (
         *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
-        *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon"),
+        *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon", "scst_decay"),
+        *("draft", "redecoder", "selection_scale", "first_stage", "drafts", "target"),
     ),
 }
+
+
+def protocol_of(config: Config) -> str:
+    """Captions are scored as ConCaps scores them, whichever model wrote them."""
+    return "news" if config.target == "caption" else PROTOCOL_OF[config.model]
 
 
 def flag(name: str) -> str:
@@ -184,7 +212,9 @@ PAPER_PICTURES: dict[str, Any] = {
     "confidence": 0.3,
     "max_objects": 64,
 }
-PARAGRAPHS = Config(model="mssrd", clip=0.1, repeat_penalty=2 * math.log(2), max_faces=0)
+PARAGRAPHS = Config(
+    model="mssrd", clip=0.1, repeat_penalty=2 * math.log(2), max_faces=0, split_endings=True
+)
 NO_DETECTORS: dict[str, Any] = {"max_faces": 0, "max_objects": 0}
 SHOW_ATTEND_TELL = Config(
     model="show-attend-tell", stages=0, scheduled_sampling=0.0, clip=0.1, **NO_DETECTORS
@@ -254,12 +284,16 @@ PRESETS = {
     ),
     ("mssrd", "small"): replace(
         PARAGRAPHS,
-        steps=600,
-        scst_steps=60,
+        steps=1400,
+        scst_steps=30,
         batch=16,
-        rate=4e-3,
+        rate=8e-3,
         scst_rate=1e-4,
-        validate_every=150,
+        scheduled_sampling=0.0,
+        gate="shift",
+        selection_scale=0.5,
+        validate_every=200,
+        val_images=200,
         max_tokens=60,
         region_grid=2,
     ),
@@ -289,6 +323,7 @@ PRESETS = {
         preset="paper",
         steps=43_725,  # 30 passes over Stanford's 14,575 images
         scst_steps=43_725,
+        scst_decay=True,
         batch=10,
         rate=5e-4,
         dropout=0.5,

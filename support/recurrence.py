@@ -1,8 +1,8 @@
-"""A quicker backward pass for an LSTM cell that is called word by word on a CPU.
+"""Quicker backward passes for RNNs on a CPU.
 
-Autograd makes a whole weight gradient at every word, and adds them up, which costs more than the
-LSTM itself. Here each word only keeps its input and its output's gradient, and one matrix product
-at the end gives the same sum.
+For an LSTM cell that is called word by word, autograd makes a whole weight gradient at every word,
+and adds them up, which costs more than the LSTM itself. Here each word only keeps its input and its
+output's gradient, and one matrix product at the end gives the same sum.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from support.device import linear
+from support.device import in_fp32, linear
 
 Pair = tuple[Tensor, Tensor]
 
@@ -19,20 +20,43 @@ Pair = tuple[Tensor, Tensor]
 def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
     """A stand-in for `cell`, for the words of one forward pass."""
     on_cpu = cell.weight_ih.device.type == "cpu"  # a GPU has a fused cell, and quick memory
-    if not (on_cpu and torch.is_grad_enabled()) or torch.is_autocast_enabled("cpu"):
+    if not (on_cpu and torch.is_grad_enabled()):
         return cell
     weight, bias = torch.cat([cell.weight_ih, cell.weight_hh], 1), cell.bias_ih + cell.bias_hh
     kept: list[Pair] = []
     last = _SumOverWords.apply(weight, kept)
-    both_ways = weight.detach(), weight.detach().T.contiguous()  # `linear` wants rows in order
+    matrix = weight.detach().to(
+        torch.bfloat16 if torch.is_autocast_enabled("cpu") else weight.dtype
+    )
+    both_ways = matrix, matrix.T.contiguous()  # `linear` wants rows in order
 
     def step(x: Tensor, state: Pair) -> Pair:
-        gates = _OneWord.apply(torch.cat([x, state[0]], 1), both_ways, last, kept) + bias
+        gates = (
+            _OneWord.apply(torch.cat([x, state[0]], 1).to(matrix.dtype), both_ways, last, kept)
+            + bias
+        )
         let_in, keep, candidate, let_out = gates.chunk(4, 1)
         memory = keep.sigmoid() * state[1] + let_in.sigmoid() * candidate.tanh()
         return let_out.sigmoid() * memory.tanh(), memory
 
     return step
+
+
+def both_directions(gru: nn.GRU, x: Tensor, lengths: Tensor) -> Tensor:
+    """A Bi-GRU's (B, T, 2, M) states. Padding never reaches a word's; its own mean nothing."""
+    if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
+        packed = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
+        with in_fp32(x):
+            states, _ = pad_packed_sequence(gru(packed)[0], True, total_length=x.shape[1])
+        return states.unflatten(2, (2, -1))
+
+    def one_way(x: Tensor, weights: Any) -> Tensor:  # in bf16, twice as quick as packed
+        first = x.new_zeros(1, len(x), gru.hidden_size)
+        return torch.gru(x, first, weights, True, 1, 0.0, False, False, True)[0]
+
+    backwards = torch.arange(len(x))[:, None], lengths[:, None] - 1 - torch.arange(x.shape[1])
+    forward, backward = gru.all_weights
+    return torch.stack([one_way(x, forward), one_way(x[backwards], backward)[backwards]], 2)
 
 
 class _OneWord(torch.autograd.Function):

@@ -14,6 +14,7 @@ COLUMNS = {
     "meteor": "METEOR",
     "rouge": "ROUGE-L",
     "cider": "CIDEr",
+    "facts": "Facts",
     "ne_precision": "Entity P",
     "ne_recall": "Entity R",
     "agreement": "Agreement",
@@ -46,7 +47,8 @@ def table(result: dict[str, Any]) -> str:
 
     lines = ["; ".join(facts), "", " " * margin + "".join(f"{COLUMNS[key]:>10}" for key in keys)]
     for name, scores in rows.items():
-        cells = (number(scores.get(key)) for key in keys)
+        last = name == list(rows)[-1]  # what is scored only once, such as entities, is its own
+        cells = (number((result if last else scores).get(key)) for key in keys)
         lines.append(name.ljust(margin) + "".join(f"{cell:>10}" for cell in cells))
     return "\n".join(lines + coherence_notes(result) + result["notes"])
 
@@ -76,7 +78,13 @@ def samples(records: list[dict[str, Any]], articles: int) -> str:
     groups = [list(group) for _, group in groupby(records, lambda record: record["article"])]
     shown, lines = groups[:: max(1, len(groups) // articles)], []
     mended = min(filter(is_mended, groups), key=lambda group: abs(len(group) - 3), default=None)
-    if mended:
+    if redone := [group[:1] for group in groups if right(group[0]) == (False, True)]:
+        made, spoilt = (
+            sum(right(r) == way for r in records) for way in ((False, True), (True, False))
+        )
+        lines.append(f"Re-decoding mended {made:,} draft(s), like this one, and spoilt {spoilt:,}.")
+        shown = [redone[0], *(group for group in shown if group[:1] != redone[0])]
+    elif mended:
         shown = [mended, *(group for group in shown if group is not mended)]
     for group in shown[:articles]:
         title = printable(f"{group[0]['title']} [{group[0]['article']}]".strip())
@@ -100,6 +108,12 @@ def is_mended(article: list[dict[str, Any]]) -> bool:
         return sum(len(set(ours.split()) ^ set(true.split())) for ours, true in pairs)
 
     return errors("generated") < errors("beam") / 2
+
+
+def right(record: dict[str, Any]) -> tuple[bool, bool]:
+    """Whether the first stage wrote the very reference, and whether the last did."""
+    first, truths = record.get("stages", [record["generated"]])[0], record["references"]
+    return first in truths, record["generated"] in truths
 
 
 def labelled(label: str, text: str) -> str:

@@ -32,6 +32,7 @@ class Setup:
     tagger: str = ""  # what found the entities for the fakes
     shortest: int = 0  # the --min-tokens that --short-share comes to
     words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
+    first_stage: str = ""  # if MSSRD has none of its own: the hash of the frozen run, or "file"
 
 
 @dataclass(frozen=True)

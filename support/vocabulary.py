@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+ENDING = r"(?i:n['’]t|['’](?:s|re|ve|ll|d|m))\b"
+
 
 class Tokens(NamedTuple):
     """All that a decoder knows about its vocabulary."""
@@ -69,25 +71,30 @@ class Words:
 
     SPECIAL = ("<pad>", "<s>", "</s>", "<unk>")  # `split` never gives these
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = [*self.SPECIAL, *words]
+    def __init__(self, words: Sequence[str], endings: bool = False) -> None:
+        self.words, self.endings = [*self.SPECIAL, *words], endings
         self.numbers = {word: number for number, word in enumerate(self.words)}
         self.unknown = 3
         self.tokens = Tokens(len(self.words), prompt=(1,), end=2, pad=0, banned=(0, 1, 3))
 
     def encode(self, text: str) -> list[int]:
-        return [self.numbers.get(word, self.unknown) for word in split(text)]
+        return [self.numbers.get(word, self.unknown) for word in split(text, self.endings)]
 
     def decode(self, numbers: Iterable[int]) -> str:
         """The text before the end token, with punctuation closed up."""
         text = " ".join(self.words[n] for n in takewhile(self.tokens.end.__ne__, numbers))
+        if self.endings:
+            text = re.sub(rf" (?={ENDING})", "", text)
         return re.sub(r" (?=[.,;:!?)%]|'\w)|(?<=\() ", "", text)
 
 
-def split(text: str) -> list[str]:
+def split(text: str, endings: bool = False) -> list[str]:
+    """With `endings`, "man's" is "man" and "'s", as it is to spaCy and the paper's baseline."""
+    if endings:
+        return re.findall(rf"{ENDING}|\w(?:(?!{ENDING})['’-]?\w)*|[^\w\s]", text)
     return re.findall(r"\w+(?:['’-]\w+)*|'s\b|[^\w\s]", text)
 
 
-def common_words(texts: Iterable[str], min_count: int) -> list[str]:
-    counts = Counter(word for text in texts for word in split(text))
+def common_words(texts: Iterable[str], min_count: int, endings: bool = False) -> list[str]:
+    counts = Counter(word for text in texts for word in split(text, endings))
     return sorted(word for word, count in counts.items() if count >= min_count)

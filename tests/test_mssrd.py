@@ -11,7 +11,18 @@ from torch.testing import assert_close
 
 from data import pad_rows
 from encoders import Context
-from mssrd import MSSRD, draw, habits, policy_loss, select_regions, select_words
+from mssrd import (
+    MSSRD,
+    ReDecoder,
+    draw,
+    habits,
+    policy_loss,
+    select_regions,
+    select_words,
+    selection,
+)
+from mssrd_attention import AttentiveReDecoder
+from pipeline.mssrd import scst_rate
 from support.presets import preset
 from support.recurrence import unrolled
 from support.vocabulary import Words
@@ -20,9 +31,11 @@ TOKENS = Words(list("abcdefgh")).tokens
 REFERENCES = pad_rows([[4, 5, 6, 7, 2], [8, 2], [9, 10, 11, 2]], TOKENS.pad)
 
 
-def build(**changes):
+def build(again=ReDecoder, **changes):
     torch.manual_seed(0)
-    model = MSSRD(preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | changes), TOKENS, 6)
+    model = MSSRD(
+        preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | changes), TOKENS, 6, redecoder=again
+    )
     return model.eval(), tiny.context([5, 2, 3], 6)
 
 
@@ -68,9 +81,13 @@ def test_eq_4_to_10_equal_a_plain_loop_whatever_the_padding(reading, sizes, seed
         assert not kept[row, t:].any() and not missed[row, k:].any()
 
 
+both = pytest.mark.parametrize("again", [ReDecoder, AttentiveReDecoder])
+
+
+@both
 @pytest.mark.parametrize("fusion", ["concat", "product", "add"])
-def test_padding_and_batch_mates_change_no_stage(fusion):
-    model, regions = build(fusion=fusion)
+def test_padding_and_batch_mates_change_no_stage(fusion, again):
+    model, regions = build(again, fusion=fusion)
     inputs, written = model.inputs(REFERENCES), model.write(regions, 3)
     for row, count in enumerate(regions.mask.sum(1)):
         own = Context(regions.features[None, row, :count], regions.mask[None, row, :count])
@@ -94,8 +111,9 @@ def test_the_three_fusions_join_the_same_two_vectors():
 
 @pytest.mark.parametrize("draft", [[[2]] * 3, [[0, 0]] * 3, [[]] * 3, [[4, 2], [0, 0], [2, 0]]])
 @pytest.mark.parametrize("counts", [[5, 2, 3], [0, 2, 0], [0, 0, 0]])
-def test_an_empty_draft_or_no_region_gives_no_nan(draft, counts):
-    model, _ = build()
+@both
+def test_an_empty_draft_or_no_region_gives_no_nan(draft, counts, again):
+    model, _ = build(again)
     regions, loss = tiny.context(counts, 6), 0
     for earlier in ([], [torch.tensor(draft, dtype=torch.long)]):
         decoder, state = model.begin(regions, earlier)
@@ -122,8 +140,9 @@ def test_drafts_are_the_test_time_output_whatever_the_reference(method, monkeypa
     assert all(module.training for module in model.modules())
 
 
-def test_cross_entropy_equals_a_word_by_word_loop():
-    model, regions = build()
+@both
+def test_cross_entropy_equals_a_word_by_word_loop(again):
+    model, regions = build(again)
     terms, drafts = model.cross_entropy(regions, REFERENCES, 3), model.write(regions, 2)
     for stage in range(3):
         decoder, state = model.begin(regions, drafts[:stage])
@@ -262,3 +281,43 @@ def test_scst_explores_and_scores_the_same_held_policy(shortest, length):
     assert {len(row) for row in model.unpadded(sample)} == {length}
     assert logits[:, : length - 1, TOKENS.end].isneginf().all()
     assert policy_loss(logits, sample, torch.ones(3), TOKENS).isfinite()
+
+
+@both
+@pytest.mark.parametrize("draft", ["previous", "blank"])
+def test_only_the_blank_control_ignores_its_draft_and_it_has_the_same_weights(again, draft):
+    model, regions = build(again, draft=draft)
+    one, other = (
+        model.cross_entropy(regions, REFERENCES, 2, given=given)["loss"]
+        for given in (REFERENCES, REFERENCES.flip(0))
+    )
+    assert (one == other) == (draft == "blank")
+    assert_close(model.state_dict(), build(again)[0].state_dict())
+
+
+def test_open_gates_give_plain_sums():
+    words, regions = tiny.context([3, 1], 4), tiny.context([2, 5], 4)
+    fused = selection(words, regions, preset("mssrd", gate="open")).fused
+    for row in range(2):
+        sums = [each.features[row, each.mask[row]].sum(0) for each in (words, regions)]
+        assert_close(fused[row], F.layer_norm(torch.stack(sums), (4,)).flatten())
+
+
+def test_the_papers_scst_rate_goes_on_from_its_first_schedule():
+    config = preset("mssrd", "paper")
+    assert scst_rate(config, 0) == pytest.approx(5.4e-6, rel=0.01)
+    assert scst_rate(config, 4373) == pytest.approx(0.8 * scst_rate(config, 0))  # 3 epochs later
+    assert scst_rate(replace(config, scst_decay=False), 4373) == 5e-5
+
+
+@both
+def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32(again):
+    model, regions = build(again)
+    found = []
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            loss = model.cross_entropy(regions, REFERENCES, 1)["loss"]
+            loss += model.cross_entropy(regions, REFERENCES, 2, given=REFERENCES.flip(0))["loss"]
+        found.append(torch.autograd.grad(loss, list(model.parameters())))
+    for exact, quick in zip(*found):
+        assert (exact - quick).norm() < 0.1 * exact.norm() + 1e-4

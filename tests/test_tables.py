@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import evaluate
+import prepare
 import train
 from experiments import outcomes, tables
 from experiments.bootstrap import paired_interval
@@ -42,7 +43,7 @@ def row(page, label):
 
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.rows.SEEDS", (0, 1))
-    assert len(make_tables(scst_steps=0)) == 11 + 7
+    assert len(make_tables(scst_steps=0)) == 11 + 11
     pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]
     page = pages["concaps-toy-small.md"]
@@ -79,6 +80,23 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
         make_tables(*main, **settings | {"steps": 31})
     with pytest.raises(UserError, match="set --lambdas themselves"):
         make_tables("--lambdas", "1,0,0,0")
+
+
+def test_mssrd_has_controls_at_matched_length_and_facts(make_tables, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.rows.SEEDS", (0,))
+    prepare.main(["toy-shop", "--articles", "13", "--out", str(tmp_path / "shop")])
+    settings = {"data": tmp_path / "shop", "steps": 6, "rate": 0.05, "max_tokens": 24}
+    started = make_tables("--rows", "main", "--split", "val+test", scst_steps=0, **settings)
+    assert sorted(started) == ["mssrd", "open", "paper-blank", "stages-0"]
+    page = (tmp_path / "mssrd-shop-small-main-val-test.md").read_text()
+    assert "3 images" in page and page.count("| Words |") == page.count("| Δ Facts |") == 5
+
+    def lengths(name):
+        stored = json.loads((tmp_path / f"runs/scores-val+test/captions-{name}.json").read_text())
+        return [len(record["generated"].split()) for record in stored["value"]]
+
+    assert lengths("mssrd") != lengths("stages-0")
+    assert lengths("mssrd-matched") == lengths("open-matched") == lengths("stages-0")
 
 
 def test_the_interval_is_paired_and_matches_the_normal_one():

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.vocabulary import BytePairs, Words, common_words, used_pieces
+from support.vocabulary import BytePairs, Words, common_words, split, used_pieces
 
 
 def test_words_keep_case_and_punctuation_and_read_back_as_written():
@@ -27,3 +27,13 @@ def test_a_trimmed_vocabulary_writes_what_it_was_made_from(tiny):
     pairs = BytePairs(tiny.tokenizer, used_pieces(tiny.tokenizer, [text]))
     assert pairs.tokens.size < 15 and pairs.decode(pairs.encode(text)) == text
     assert set(pairs.encode("Zq")) <= set(pairs.tokens.banned)
+
+
+def test_endings_are_split_as_spacy_splits_them_and_closed_up_again():
+    import spacy
+
+    text = "The man's dogs don't run, and they're O'Neill's; it can’t be the girl’s. I'm SAM'S son."
+    assert split(text, endings=True) == [token.text for token in spacy.blank("en")(text)]
+    words = Words(common_words([text], 1, endings=True), endings=True)
+    assert words.decode(words.encode(text)) == text
+    assert split("man 's", endings=True) == ["man", "'s"] and split("man's") == ["man's"]

@@ -1,0 +1,49 @@
+"""Beyond the paper: a re-decoder that looks back at the draft and the regions for every word.
+
+The paper's module sees both through one vector. This one has that vector too, and the same gates.
+
+Shapes: B images, T words written, S words of the draft or regions, M the re-decoder's width.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from encoders import Context
+from mssrd import ReDecoder, State, masked_softmax, selection
+from support.presets import Config
+from support.vocabulary import Tokens
+
+
+class AttentiveReDecoder(ReDecoder):
+    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+        super().__init__(config, tokens, region_width)
+        width = config.redecoder_width
+        self.queries, self.mix = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        nn.init.zeros_(self.mix.weight)  # it starts as the paper's module
+
+    def start(self, draft: Tensor, regions: Context) -> State:
+        words, regions = self.encode(draft, regions)
+        selected = selection(words, regions, self.config)
+        looks = (*bounded(words), selected.words, *bounded(regions), selected.regions)
+        return *self.state_from(selected), *looks
+
+    def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, T) words -> (B, T, V) logits. The LSTM never waits for attention, so it is quick."""
+        outputs, own = self.recur(words, state[:3])
+        for_words, for_regions = self.queries(outputs).chunk(2, -1)
+        seen = torch.cat([attend(for_words, *state[3:6]), attend(for_regions, *state[6:])], -1)
+        return self.output(self.dropout(outputs + self.mix(seen).tanh())).float(), (
+            *own,
+            *state[3:],
+        )
+
+
+def bounded(items: Context) -> Context:
+    """Nothing holds U's size, and at a high rate it would grow until it drowned out the LSTM."""
+    return Context(items.features.tanh(), items.mask)
+
+
+def attend(queries: Tensor, items: Tensor, mask: Tensor, gates: Tensor) -> Tensor:
+    """Σ_s softmax(q · x_s / √M) · gate_s · x_s: (B, T, M), (B, S, M) -> (B, T, M)."""
+    scores = (queries @ items.transpose(1, 2)).float() / items.shape[-1] ** 0.5
+    return (masked_softmax(scores, mask[:, None], 2) * gates[:, None]) @ items

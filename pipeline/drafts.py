@@ -1,0 +1,88 @@
+"""Stage 0 from outside: what a frozen run of ours writes, or another system's texts in a file."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.examples import Example, fault, target_of
+from sources.captions_file import read_drafts
+from support.console import UserError
+from support.corpus import Corpus
+from support.presets import Config
+from support.runs import Run
+
+
+class Drafts:
+    """The text that --first-stage or --drafts has for an example."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config, self.device = config, device
+
+    def of(self, examples: Iterable[Example]) -> list[str]:
+        """Give whole articles, as ConCaps captions an article's pictures together."""
+        from pipeline.trained import trained  # late, as a first stage can be an MSSRD run itself
+
+        if self.config.drafts:
+            return list(map(self.look_up, examples))
+        articles = [list(each) for _, each in groupby(examples, lambda example: example.article)]
+        for example in chain(*articles):
+            if reason := fault(example.source, self.first_stage.inputs.pictures):
+                raise UserError(
+                    f"the first stage can't read {example.id} ({reason}); it needs the image file"
+                )
+        return trained(self.first_stage, None)(articles)[-1]
+
+    @cached_property
+    def first_stage(self) -> Any:
+        from pipeline.trained import load_captioner
+
+        return load_captioner(frozen_run(self.config), self.device)
+
+    @cached_property
+    def origin(self) -> str:
+        """What `Setup.first_stage` records."""
+        if not self.config.first_stage:
+            return "file" if self.config.drafts else ""
+        with (frozen_run(self.config).folder / "best.pt").open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    @cached_property
+    def listed(self) -> dict[str, str]:
+        return read_drafts(Path(self.config.drafts))
+
+    def look_up(self, example: Example) -> str:
+        path, alone = example.picture.path, len(example.article.pictures) == 1
+        article = example.article.id if alone else ""
+        for name in (example.id, path, article, Path(path).name, Path(path).stem):
+            if name in self.listed:
+                return self.listed[name]
+        raise UserError(
+            f"{self.config.drafts} has no draft for {path or example.id}; give --drafts a file "
+            f'with a line like {{"id": "{path or example.id}", "generated": "A dog."}}'
+        )
+
+
+def frozen_run(config: Config) -> Run:
+    if not Path(config.first_stage, "best.pt").is_file():
+        raise UserError(
+            f"the first stage, {config.first_stage}, has no best.pt; give --first-stage the "
+            "folder of a trained run"
+        )
+    return Run(Path(config.first_stage))
+
+
+def with_target(config: Config, corpus: Corpus) -> Config:
+    """Drafts of captions are re-decoded into captions, and so are any where there is no more."""
+    if config.target or not (config.first_stage or config.drafts):
+        return config
+    first = target_of(frozen_run(config).settings()[0]) if config.first_stage else "description"
+    for target in (first, "description", "caption"):
+        if any(getattr(picture, target) for article in corpus for picture in article.pictures):
+            return replace(config, target=target)
+    return config
