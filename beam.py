@@ -13,7 +13,7 @@ Where the paper is silent or slips:
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -42,25 +42,20 @@ def word_level(
     penalty: float = 0,
     min_tokens: int = 1,
     bias: Tensor | float = 0,  # (B, 1, V), added to an image's log-probabilities
+    steer: Callable[[Tensor, Tensor], Tensor] = lambda log_probs, written: log_probs,
 ) -> Candidates:
     """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
     vocabulary, text = decoder.tokens, memory[0]["text"].keys
     prompt = text.new_tensor(vocabulary.prompt, dtype=torch.long).expand(len(text), 1, -1)
-    states, past = decoder(prompt, memory)
-
-    # One empty caption for each image, since C equal ones would stay equal.
-    written, last = prompt[..., :0], states[:, :, -1]  # (B, 1, 0), (B, 1, D)
+    states, past = decoder(prompt, memory)  # one caption an image: C equal ones would stay equal
     totals = lengths = torch.zeros(len(text), 1, device=text.device)
-    done, finished = totals.bool(), []
+    written, last, done, finished = prompt[..., :0], states[:, :, -1], totals.bool(), []
 
     while not done.all():
-        # Extend each beam by its C likeliest words: (B, C, C).
+        # Extend each beam by its C likeliest words, and keep the C with the best mean: (B, C).
         log_probs = next_word_scores(decoder, last, written, done, penalty, min_tokens)
-        log_probs, words = log_probs.add_(bias).topk(min(beams, vocabulary.size))
-        totals = totals[..., None] + log_probs
-        lengths = lengths + ~done
-
-        # Keep the C with the best mean log-probability: (B, C).
+        log_probs, words = steer(log_probs.add_(bias), written).topk(min(beams, vocabulary.size))
+        totals, lengths = totals[..., None] + log_probs, lengths + ~done
         parent, word, totals = keep_best(words, totals, lengths, beams)
         written, lengths, done = written[parent], lengths[parent], done[parent]
 
@@ -71,18 +66,18 @@ def word_level(
         ends = ~done & (word == vocabulary.end)
         finished.append(Candidates(written, (totals / lengths).masked_fill(~ends, -inf), last))
         done = done | ends | ~totals.isfinite()
-    found = likeliest(finished, vocabulary.pad)
+    found = likeliest(finished, vocabulary.pad, written.shape[1])
     return found._replace(states=decoder.summary(found.states, found.tokens))
 
 
-def likeliest(steps: list[Candidates], pad: int) -> Candidates:
-    """The best C of the captions that ended at any step."""
-    images, beams, length = steps[-1].tokens.shape
-    padded = [F.pad(step.tokens, (0, length - step.tokens.shape[2]), value=pad) for step in steps]
-    _, scores, states = zip(*steps)
-    every = [torch.cat(parts, 1) for parts in (padded, scores, states)]  # (B, steps · C, ·)
-    best = every[1].topk(beams).indices
-    return Candidates(*(part[torch.arange(images)[:, None], best] for part in every))
+def likeliest(sets: list[Candidates], pad: int, count: int) -> Candidates:
+    """Each image's best candidates, from all these sets."""
+    tokens, scores, states = zip(*sets)
+    length = max(each.shape[2] for each in tokens)
+    padded = [F.pad(each, (0, length - each.shape[2]), value=pad) for each in tokens]
+    every = [torch.cat(parts, 1) for parts in (padded, scores, states)]  # (B, all, ·)
+    best = every[1].topk(min(count, every[1].shape[1])).indices
+    return Candidates(*(part[torch.arange(len(best))[:, None], best] for part in every))
 
 
 def keep_best(

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain, groupby, islice, repeat
 from math import inf
@@ -12,18 +13,27 @@ import torch
 from torch import Tensor
 
 import data
-from beam import Candidates, choose, word_level
+from beam import Candidates, choose, likeliest, word_level
 from coherence import ConCaps, end_states, reads_fakes
 from decoder import Memory
 from encoders import Context, Encoded
 from metrics import quick_cider
-from pipeline.examples import Example, Split, fill_together, setup_for, still_usable, with_shortest
+from pipeline.examples import (
+    LENGTH_SAMPLE,
+    Example,
+    Split,
+    fill_together,
+    setup_for,
+    still_usable,
+    with_shortest,
+)
 from pipeline.features import PictureFeatures, TextFeatures, check_widths
 from pipeline.matching import Matcher, common_words
+from pipeline.steering import Steering, learn_habits
 from pipeline.warm_start import warm_start
 from support.cache import Cache
-from support.console import notice, progress
-from support.device import CPU, autocast, moved
+from support.console import UserError, notice, progress
+from support.device import CPU, autocast, in_fp32, moved
 from support.entities import Span, Tagger, load_tagger
 from support.presets import Config
 from support.pretrained import load_tokenizer
@@ -166,17 +176,35 @@ class Captioner:
     ) -> tuple[Memory, Candidates, Tensor]:
         """Both levels of Fig. 3: what the decoder saw, the candidates, and each image's choice."""
         config, examples = self.config, list(chain(*windows))
-        bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
-        with autocast(self.inputs.device):
+        with autocast(self.inputs.device, self.inputs.texts.amp):
             memory = self.remember(examples)
-            beams = 1 if greedy else config.beam
-            found = word_level(
-                self.model.decoder, memory, beams, config.repeat_penalty, config.min_tokens, bias
-            )
+            found = self.write(examples, memory, greedy)
+            found = found._replace(states=found.states.float())
             if rows := [row for row, text in enumerate(kept) if text]:
-                found.states[rows] = self.end_states(memory, kept)[rows, None]
+                found.states[rows] = self.end_states(memory, kept)[rows, None].float()
                 found.scores[rows, 0], found.scores[rows, 1:] = 0, -inf
             return memory, found, choose(self.model, found, list(map(len, windows)), config)
+
+    def write(self, examples: list[Example], memory: Memory, greedy: bool) -> Candidates:
+        """The word level. With none of the settings that go beyond the paper, plain beam search."""
+        config, decoder = self.config, self.model.decoder
+        bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
+        search = partial(word_level, decoder, memory, 1 if greedy else config.beam)
+        if not is_steered(config):
+            return search(config.repeat_penalty, config.min_tokens, bias)
+        if not self.setup.habits:
+            raise UserError("this run was trained without that setting; leave it out, or use warm")
+        pictures = self.inputs.pictures.wholes([example.source for example in examples])
+        with in_fp32(CPU):
+            steer = Steering(config, self.vocabulary, self.setup.habits, pictures)
+        found = search(config.repeat_penalty, config.min_tokens, bias, steer)
+        if config.samples and not greedy:
+            found = steer.by_consensus(found, steer.sample(decoder, memory, bias))
+        if config.match_weight and not greedy:
+            texts = ([*map(self.vocabulary.decode, rows)] for rows in found.tokens.tolist())
+            matches = found.scores.new_tensor([*map(self.inputs.matcher.match, examples, texts)])
+            found.scores.add_(config.match_weight * (matches - matches.amax(1, keepdim=True)))
+        return likeliest([found], decoder.tokens.pad, config.beam)
 
     def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
         """What the coherence heads see of these captions, one for each image: (B, D)."""
@@ -204,6 +232,10 @@ class Captioner:
         encoded = self.inputs.encode(examples)
         check_widths(widths(encoded), self.setup.widths)
         return self.model.remember(encoded)
+
+
+def is_steered(config: Config) -> bool:
+    return any((config.samples, config.match_weight, config.echo_penalty, config.length_share))
 
 
 def parts(windows: list[list[Example]], images: int) -> Iterator[list[list[Example]]]:
@@ -317,6 +349,11 @@ class Training:
         if self.config.warm_start:
             warm_start(self.model.decoder, self.config)
         fill_together(inputs, train, self.val_articles)
+        if is_steered(self.config):
+            some = list(chain(*train.articles(LENGTH_SAMPLE)))
+            captions = [self.captioner.vocabulary.encode(e.picture.caption) for e in some]
+            habits = learn_habits(captions, inputs.pictures.wholes([e.source for e in some]))
+            self.setup = self.captioner.setup = replace(self.setup, habits=habits)
 
     def task(self, *phases: Phase) -> Task:
         validate = self.by_captions if self.config.lambdas[0] else self.by_loss

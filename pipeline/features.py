@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -180,6 +181,11 @@ class PictureFeatures:
             for s in sources
         ]
 
+    def wholes(self, sources: Sequence[Source]) -> Tensor:
+        """One vector for each picture, (B, D): a hub encoder's own, or else the patches' mean."""
+        parts = (self.get("image", [replace(source)])[0] for source in sources)
+        return torch.stack([p.get("whole", p["features"].float().mean(0)) for p in parts])
+
     def regions(self, sources: Sequence[Source]) -> list[dict[str, Tensor]]:
         """MSSRD's V: the corpus's own `regions`, or else the objects and a coarse image grid."""
         own = [source for source in sources if "regions" not in source.brought]
@@ -257,13 +263,14 @@ class TextFeatures:
 
     def __init__(self, config: Config, device: torch.device, cache: Cache, pad: int) -> None:
         self.config, self.device, self.cache, self.pad = config, device, cache, pad
-        self.maker = model_identity(config.text_model), config.mix_layers
+        self.amp = config.cpu_amp and config.amp_all
+        self.maker = model_identity(config.text_model), config.mix_layers, *["amp"] * self.amp
 
     @cached_property
     def encoder(self) -> TextEncoder:
         encoder = TextEncoder(self.config, self.device)
-        if not self.config.cache_text:
-            cast_for_amp(encoder.model, self.device)
+        if self.amp or not self.config.cache_text:
+            cast_for_amp(encoder.model, self.device, self.amp)
         return encoder
 
     def key(self, text: Sequence[int]) -> bytes:
@@ -290,7 +297,7 @@ class TextFeatures:
         values, mask = moved(read, self.device)
         if self.config.cache_text:
             return list(values.unbind(2)), mask
-        with autocast(self.device):
+        with autocast(self.device, self.amp):
             return self.encoder(values, mask), mask
 
     def _tokens(self, texts: Sequence[Sequence[int]]) -> Context:
@@ -298,7 +305,8 @@ class TextFeatures:
         return Context(tokens, tokens != self.pad)
 
     def _pack(self, texts: list[Sequence[int]]) -> list[bytes]:
-        states = torch.stack(self.encoder(*self._tokens(texts)), 2)  # (U, S, layers, D)
+        with autocast(self.device, True) if self.amp else nullcontext():
+            states = torch.stack(self.encoder(*self._tokens(texts)), 2)  # (U, S, layers, D)
         return [pack(state[: len(text)]) for state, text in zip(states, texts)]
 
 

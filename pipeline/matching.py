@@ -4,6 +4,7 @@ A short run can't teach a decoder to see. SigLIP already scores a picture agains
 context opens with the sentences that it matches best, and with the best of some common `words`.
 """
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,13 +23,17 @@ from pipeline.features import PictureFeatures
 from support import pretrained
 from support.cache import key, model_identity
 from support.console import progress
-from support.device import autocast, cast_for_amp
+from support.device import autocast, cast_for_amp, in_fp32
 from support.sentences import sentences
 
 NEARBY = {-1: 8, +1: 4}  # sentences before and after the picture that are ranked
 DISTANCE_COST, AFTER_COST = 4, 3  # in SigLIP's logits; the first is for each log(1 + paragraphs)
 WORDS, LEAST_USES = 2000, 3
 AT_ONCE = 32
+NAME = re.compile(  # capitalised words; at the start of a sentence, two or more
+    r"(?:(?<=[\w,] )|\b(?=[A-Z]\w{3,} [A-Z])(?!When|While|After|With|From|During|This|These))"
+    r"[A-Z][\w-]+(?: (?:of |de )?(?:[A-Z]\. )?[A-Z][\w-]+)*"
+)
 
 
 class Matcher:
@@ -39,12 +44,15 @@ class Matcher:
         self.embed = lru_cache(4)(self._embed)  # the words come up for every picture
 
     def text(self, example: Example) -> str:
-        """The words that fit the picture, its sentences from best to worst, and the title."""
-        title = data.without_captions(example.article.title, example.article)
-        best, *rest = self.ranked(example) or [""]
+        """The picture's likeliest names and words, its sentences from best to worst, the title."""
+        ranked, title = (
+            self.ranked(example),
+            data.without_captions(example.article.title, example.article),
+        )
         scored = sorted(zip(self.match(example, self.words), self.words), reverse=True)
-        seen = ", ".join(word for _, word in scored[: self.config.picture_words])
-        return " ".join(filter(None, [seen and f"{seen}:", best, *rest[:2], title, *rest[2:]]))
+        words = [word for _, word in scored[: self.config.picture_words]]
+        cues = ", ".join(names(ranked)[: self.config.picture_names] + words)
+        return " ".join(filter(None, [cues and f"{cues}:", *ranked[:3], title, *ranked[3:]]))
 
     def ranked(self, example: Example) -> list[str]:
         """The sentences near the picture, by how well they match it, less a cost for distance."""
@@ -66,8 +74,9 @@ class Matcher:
         """SigLIP's logit for the picture with each text, but for its constant bias."""
 
         def compute(_: object) -> list[bytes]:
-            whole = self.pictures.get("image", [source])[0]["whole"]
-            cosines = self.embed(tuple(texts)) @ F.normalize(whole, dim=0)
+            vectors, whole = self.embed(tuple(texts)), self.pictures.wholes([source])
+            with in_fp32(whole):
+                cosines = vectors @ F.normalize(whole)[0]
             return [array("f", (self.model[2] * cosines).tolist()).tobytes()]
 
         if not texts:
@@ -105,6 +114,14 @@ def outwards(example: Example, way: int) -> Iterator[tuple[int, str]]:
     """The sentences on one side of the picture, nearest first, each with its paragraph's number."""
     for distance, paragraph in enumerate(data.paragraphs(example.article, example.position, way)):
         yield from ((distance, text) for text in sentences(paragraph)[::way])
+
+
+def names(ranked: list[str]) -> list[str]:
+    """The capitalised phrases within these sentences. Those of the first ones count for most."""
+    votes: dict[str, float] = {}
+    for name in NAME.findall("\n".join(ranked)):
+        votes[name] = sum(text.count(name) / (rank + 2) for rank, text in enumerate(ranked))
+    return sorted(votes, key=lambda name: -votes[name])
 
 
 def common_words(captions: Iterable[str]) -> list[str]:

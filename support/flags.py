@@ -11,8 +11,9 @@ from support.presets import Config, flag
 
 COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stages", "scst_steps")
 DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
-PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty")
 STAGE_0 = ("first_stage", "drafts")
+PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty")
+STEERING = ("samples", "match_weight", "length_share")
 
 
 def training_parser(every: bool = False) -> Parser:
@@ -65,7 +66,7 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add("--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)")
     add_device(parser)
     add("--json", action="store_true", help="print one JSON value and nothing else")
-    add_flags(parser, DECODING + PENALTIES + STAGE_0)
+    add_flags(parser, DECODING + PENALTIES + STEERING + STAGE_0)
 
 
 def add_allow_private(parser: argparse.ArgumentParser) -> None:

@@ -140,6 +140,12 @@ class Config:
         "the text to learn (default: the description, or what the drafts are drafts of)",
         choices=("caption", "description"),
     )
+    picture_names: int = concaps(0, "names from its best sentences, put first in a matched context")
+    samples: int = concaps(0, "random captions that join the beams, and rank them by consensus")
+    match_weight: float = concaps(0.0, "weight of a candidate's match with its picture")
+    echo_penalty: float = concaps(0.0, "taken off a rare token's score for each earlier use")
+    length_share: float = concaps(0.0, "write at least this share of a picture's usual length")
+    amp_all: bool = concaps(False, "with --cpu-amp, encode the texts and decode in bf16 too")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -176,7 +182,8 @@ PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
 ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
-        *("add_words", "picture_words", "drop_unused"),
+        *("add_words", "picture_words", "drop_unused", "picture_names", "amp_all"),
+        *("samples", "match_weight", "echo_penalty", "length_share"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -229,22 +236,28 @@ SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.
 SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
 # What warm reads when its image model can't match a picture with words.
 UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
+UNMATCHED |= {"match_weight": 0.0}
 
 PRESETS = {
     ("concaps", "small"): Config(steps=900, dropout=0.0, **COHERENT),
     ("concaps", "warm"): Config(
         preset="warm",
-        steps=200,
+        steps=125,
         rate=1e-4,
-        validate_every=100,
-        val_images=300,
+        validate_every=125,
+        val_images=50,
         text_model="facebook/bart-base",
         text_tokens=128,
         context="matched",
         picture_words=4,
+        picture_names=2,
+        samples=8,
+        match_weight=0.05,
+        echo_penalty=2.0,
+        length_share=0.75,
+        amp_all=True,
         drop_unused=True,
         span=12,
-        short_share=0.4,
         max_tokens=48,
         mix_layers=False,
         warm_start=True,

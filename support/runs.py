@@ -33,6 +33,7 @@ class Setup:
     shortest: int = 0  # the --min-tokens that --short-share comes to
     words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
     first_stage: str = ""  # if MSSRD has none of its own: the hash of the frozen run, or "file"
+    habits: dict[str, Any] | None = None  # of the training captions: pipeline/steering.py
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,9 @@ class Run:
 
     def create(self, config: Config, setup: Setup) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        facts = {k: v for k, v in asdict(setup).items() if k not in ("vocabulary", "words")}
+        facts = {
+            k: v for k, v in asdict(setup).items() if k not in ("vocabulary", "words", "habits")
+        }
         text = json.dumps({"format": FORMAT} | asdict(config) | facts, indent=2) + "\n"
         write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
 

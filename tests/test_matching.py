@@ -77,7 +77,7 @@ def test_a_warm_run_keeps_its_words_and_is_scored_beside_the_best_sentence(
     settings = {"preset": "warm", "text_model": tiny.bart, "layers": 2, "image_model": tiny.siglip}
     run = tiny.train(tmp_path / "run", steps=2, **settings)
     workers = tiny.train(tmp_path / "workers", steps=2, workers=1, **settings)
-    assert log(run) == log(workers)
+    assert log(run) == log(workers) and "val_cider" in log(run)[-1]
     captioner = load_captioner(Run(run), CPU)
     assert "beach" in captioner.inputs.matcher.words
     assert list(captioner.model.decoder.layers[0].cross) == ["text", "image"]
