@@ -121,6 +121,14 @@ def agreement(captions: list[list[Entity]]) -> Tally:
     return sum(agree), len(agree)
 
 
+def repeats(captions: list[str]) -> Tally:
+    """Beyond the paper: an article's captions that share half their trigrams with the others."""
+    trigrams = [set(ngrams(text.lower().split(), 3)) for text in news_tokenize(captions)]
+    uses = Counter(chain(*trigrams))
+    taken = [2 * sum(uses[gram] > 1 for gram in own) >= len(own) > 0 for own in trigrams]
+    return (sum(taken), len(taken)) if len(taken) > 1 else (0, 0)
+
+
 def percentage(tallies: Iterable[Tally]) -> float | None:
     tallies = list(tallies)
     total = sum(count for _, count in tallies)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import metrics
-from experiments.rows import BASELINE, JUDGES, RUNS, System
+from experiments.rows import BASELINE, DECODINGS, JUDGES, RUNS, System
 from pipeline import evaluation, trained
 from pipeline.concaps import tagger_for
 from pipeline.evaluation import Record, by_article, entities
@@ -29,6 +29,7 @@ from support.presets import PROTOCOL_OF, Config, flag, preset, taken_by
 from support.runs import Run
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+SCORES_VERSION = 2  # raise it when a column is added, so that kept scores are made again
 
 Outcome = dict[str, Any]  # a result's scores, and under "tallies" each article's part in them
 
@@ -102,7 +103,7 @@ class Experiment:
         """Scores also depend on the judges, the tagger, and whether there is Java."""
         file, stamp = self.file(name, *runs, *(JUDGES if self.judged else ()))
         tagger = self.tagger.name if self.model == "concaps" else ""
-        return file, [*stamp, tagger, bool(shutil.which("java"))]
+        return file, [*stamp, tagger, bool(shutil.which("java")), SCORES_VERSION]
 
     def records(self, system: System) -> list[Record]:
         """Plain beam search and the earlier stages come from the run's one decoding."""
@@ -119,8 +120,11 @@ class Experiment:
             return self.matched(system)
         write: trained.System
         if system.source in RUNS:
-            captioner = trained.load_captioner(Run(self.folder / system.run), self.device)
-            write = trained.trained(captioner, system.decode or None)
+            settings = DECODINGS.get(system.decode, {})
+            captioner = trained.load_captioner(
+                Run(self.folder / system.run), self.device, **settings
+            )
+            write = trained.trained(captioner, None if settings else system.decode or None)
         elif system.source == "references":
             write = lambda articles: [[e.picture.caption for a in articles for e in a]]  # noqa: E731
         else:
@@ -167,6 +171,8 @@ class Experiment:
                 (100 * sum(a for a, _ in r), sum(n for _, n in r)) for r in right
             ]
             tallies["agreement"] = [(100 * hits, count) for hits, count in agreed]
+            repeated = map(metrics.repeats, by_article(records, captions))
+            tallies["repeats"] = [(100 * hits, count) for hits, count in repeated]
             result |= metrics.entity_scores(ours, true) | {"tagger": self.tagger.name}
         if checked := evaluation.facts(records, captions):
             tallies["facts"] = [(100 * right, count) for right, count in checked]

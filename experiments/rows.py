@@ -4,9 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from support.flags import flags
-from support.presets import Config
+from support.presets import UNMATCHED, Config
 
 REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
+UNSTEERED: dict[str, Any] = {"samples": 0, "match_weight": 0, "echo_penalty": 0, "length_share": 0}
+DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
+    "no-match": {"match_weight": 0},
+    "no-samples": {"match_weight": 0, "samples": 0},
+    "unsteered": UNSTEERED | {"min_tokens": 31},
+}
+RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
+    **UNMATCHED | UNSTEERED,
+    **{"image_model": "timm/resnet18.a1_in1k", "image_grid": 0, "max_faces": 4, "max_objects": 8},
+    **{"steps": 200, "validate_every": 100, "val_images": 300, "short_share": 0.4},
+    **{"picture_names": 0, "span": 0, "amp_all": False},
+}
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
     "show-attend-tell": {"model": "show-attend-tell"},
@@ -15,6 +27,9 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
     "as-printed": {"add_words": False, "fakes": "corpus", "span": 0, "beam": 3, "caption_beam": 3},
+    "no-cues": {"picture_names": 0, "picture_words": 0},
+    "unmatched": UNMATCHED,
+    "resnet": RESNET_WARM,
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
@@ -33,8 +48,8 @@ SEEDS = (0, 1, 2)
 class System:
     """One way to get a caption for every test picture."""
 
-    source: str  # a key of RUNS, or lead, textrank or references
-    decode: str = ""  # greedy or beam, in place of the run's own way
+    source: str  # a key of RUNS, or lead, textrank, match or references
+    decode: str = ""  # greedy, beam or a key of DECODINGS, in place of the run's own way
     shuffle: str = ""
     stage: int = -1
     seeds: tuple[int, ...] = (0,)  # several are averaged
@@ -73,10 +88,12 @@ def over(base: System, rows: dict[str, System]) -> list[tuple[str, System, Syste
     return [(label, system, None if system == base else base) for label, system in rows.items()]
 
 
-def concaps_tables(full: bool) -> list[Table]:
+def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> list[Table]:
+    """A `matched` context adds the rows of warm's decoding, and `parts` those that need runs."""
     scores = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
     ours, lead = System("concaps"), System("lead")
     copying = {"`lead`": lead, "TextRank": System("textrank")}
+    copying |= {"Best-matching sentence": System("match")} if matched else {}
     shuffles = ("pictures", "texts") if full else ("pictures",)
     controls = Table(
         "What the inputs add",
@@ -88,10 +105,12 @@ def concaps_tables(full: bool) -> list[Table]:
         ),
     )
     if not full:
-        plain = {"ConCaps, plain beam": replace(ours, decode="beam"), "ConCaps": ours}
-        rows = over(lead, copying | plain)
-        about = "The gain is over `lead`."
-        return [Table("Captions", about, scores, ("cider", "ne_precision"), rows), controls]
+        plain = {"ConCaps, first level alone": replace(ours, decode="beam"), "ConCaps": ours}
+        rows, gains = over(lead, copying | plain), ("cider", "ne_precision")
+        main = Table(
+            "Captions", "The gain is over `lead`.", (*scores, "repeats", "words"), gains, rows
+        )
+        return [main, controls, *[parts_table(parts)] * matched]
 
     tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
     variants = {
@@ -156,6 +175,24 @@ def concaps_tables(full: bool) -> list[Table]:
         ),
         controls,
     ]
+
+
+def parts_table(trained: bool) -> Table:
+    ours = System("concaps")
+    rows = {
+        "ConCaps": ours,
+        "Candidates not matched with the picture": replace(ours, decode="no-match"),
+        "Nor ranked by samples": replace(ours, decode="no-samples"),
+        "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
+    }
+    if trained:
+        rows["Trained with no names or words first"] = System("no-cues")
+        rows["Trained on the nearest text"] = System("unmatched")
+        rows["ResNet-18, both detectors, the nearest text"] = System("resnet")
+    about, gains = "The gain is over the whole preset.", ("cider", "ne_precision")
+    return Table(
+        "What warm's parts add", about, (*gains, "ne_recall", "words"), gains, over(ours, rows)
+    )
 
 
 def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) -> list[Table]:

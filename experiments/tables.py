@@ -15,7 +15,7 @@ from support.flags import STAGE_0, add_device, add_flags, flags, given
 from support.presets import flag
 from support.results import COLUMNS
 
-NAMES = COLUMNS | {"words": "Words", "spread": "Spread"}
+NAMES = COLUMNS | {"repeats": "Repeats", "words": "Words", "spread": "Spread"}
 JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")
 OWN_SETTINGS = {
     "lambdas",
@@ -31,7 +31,12 @@ OWN_SETTINGS = {
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpora")
-    parser.add_argument("--rows", choices=("all", "main"), default="all", help="main: the least")
+    parser.add_argument(
+        "--rows",
+        choices=("all", "main", "parts"),
+        default="all",
+        help="main: the least; parts: also a run without each part of warm",
+    )
     parser.add_argument("--split", choices=("val", "test", "val+test"), default="test")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
     parser.add_argument("--out", type=Path, default=Path("docs/tables"), metavar="DIR")
@@ -129,7 +134,8 @@ def main(argv: list[str] | None = None) -> None:
         device = choose_device(args.device)
         experiment = Experiment(model, corpus, args.split, folder, settings, device, judged)
         about = (full, experiment.config, is_shop(corpus[0].id))
-        tables = concaps_tables(full) if model == "concaps" else mssrd_tables(*about)
+        own = (full, experiment.config.context == "matched", args.rows == "parts")
+        tables = concaps_tables(*own) if model == "concaps" else mssrd_tables(*about)
         named = (system for table in tables for _, system, _ in table.rows)
         systems = list(dict.fromkeys(each for system in named for each in system.each_seed()))
         with ThreadPoolExecutor(args.jobs) as pool:
@@ -153,7 +159,9 @@ def main(argv: list[str] | None = None) -> None:
             *(render(table, outcomes) for table in tables),
             *([render_judges(experiment.examined_judges(), one)] if judged else []),
         ]
-        ending = "-main" * (not full) + f"-{args.split}".replace("+", "-") * (args.split != "test")
+        ending = f"-{args.rows}" * (not full) + f"-{args.split}".replace("+", "-") * (
+            args.split != "test"
+        )
         page = args.out / f"{model}-{name}{ending}.md"
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")

@@ -133,7 +133,7 @@ def gaze(
     captioner: pipeline.concaps.Captioner, example: Example, memory: Memory, tokens: list[int]
 ) -> Gaze:
     tokenizer, read = captioner.inputs.tokenizer, captioner.inputs.text(example)
-    with autocast(captioner.inputs.device):
+    with autocast(captioner.inputs.device, captioner.inputs.texts.amp):
         weights = attention(captioner.model.decoder, memory, tokens)
     text = whole_words(tokenizer, read)
     weights["text"] = torch.stack([weights["text"][:, at].sum(1) for _, at in text], 1)

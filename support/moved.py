@@ -48,9 +48,6 @@ RETIRED = {  # constants whose work a library now does
         rb"""<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""",
         re.I,
     ),
-    "sources.markup:STRAY_BYTES": {
-        0xDC00 + b: bytes([b]).decode("cp1252", "ignore") for b in range(128, 256)
-    },
     "sources.markup:WIDER_ENCODINGS": {"gb2312": "gb18030", "gbk": "gb18030"}
     | {"shift_jis": "cp932", "euc_kr": "cp949"},
 }

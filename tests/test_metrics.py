@@ -165,3 +165,8 @@ def test_real_captions_score_as_in_pycocoevalcap_despite_line_breaks(outside_dat
         expected["scores"], abs=0.02
     )
     assert (scores["protocol"], scores["notes"]) == (expected["protocol"], [])
+
+
+def test_repeats_counts_captions_that_share_half_their_trigrams():
+    captions = ["The moon rises over Oslo.", "the moon rises over Rome", "A dog barks at it.", "Hi"]
+    assert metrics.repeats(captions) == (2, 4) and metrics.repeats(captions[:1]) == (0, 0)

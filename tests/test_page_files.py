@@ -38,8 +38,8 @@ def test_encodings(tmp_path, text, declared, actual):
     assert read(tmp_path, page).paragraphs == [text]
 
 
-def test_a_stray_byte_in_utf8_spoils_nothing_else(tmp_path):
-    assert read(tmp_path, "<p>é è ".encode() + b"\xa35").paragraphs == ["é è \ufffd5"]
+def test_a_windows_byte_in_utf8(tmp_path):
+    assert read(tmp_path, "<p>é è ".encode() + b"\xa35").paragraphs == ["é è £5"]
 
 
 @pytest.mark.parametrize(

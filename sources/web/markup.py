@@ -20,6 +20,7 @@ MAX_BYTES = 50_000_000  # room for pictures that are embedded in the page
 MAX_MARKDOWN_BYTES = 5_000_000  # its parser is far slower
 MAX_ELEMENTS = 200_000
 MAX_DEPTH = 1000  # browsers stop nesting at 512
+STRAY_BYTES = {0xDC00 + b: bytes([b]).decode("cp1252", "ignore") for b in range(128, 256)}
 
 
 class BadPage(UserError):
@@ -65,7 +66,10 @@ def parse_text(text: str, path: Path) -> HtmlElement:
 
 
 def decode(data: bytes) -> str:
-    return html_to_unicode(f"charset={encoding_of(data)}", data)[1]
+    encoding = encoding_of(data)
+    if encoding == "utf-8":  # Windows text gets pasted into such pages
+        return data.decode(errors="surrogateescape").translate(STRAY_BYTES)
+    return html_to_unicode(f"charset={encoding}", data)[1]
 
 
 def encoding_of(data: bytes) -> str:
