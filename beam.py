@@ -160,9 +160,9 @@ def choose(model: ConCaps, found: Candidates, sizes: Sequence[int], config: Conf
     for windows in by_size.values():  # those of one size are searched together
         rows = torch.stack(windows)  # (G, W)
         states = found.states[rows]  # (G, W, C, D)
-        earlier = states[:, :, None, :, None]  # (G, W, 1, C, 1, D)
-        later = states[:, None, :, None, :]  # (G, 1, W, 1, C, D)
-        pairs = config.horizontal_weight * model.horizontal_score(earlier, later)
+        later = states[:, :, None, :]  # (G, W, 1, C, D)
+        with_each = [model.horizontal_score(s[:, None, :, None], later) for s in states.unbind(1)]
+        pairs = config.horizontal_weight * torch.stack(with_each, 1)  # (G, W, W, C, C)
         reach = config.window if config.span else 0
         choices[rows] = caption_level(single[rows], pairs, config.caption_beam, reach)
     return choices

@@ -59,7 +59,10 @@ def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bo
 
 
 def mssrd_task(inputs: mssrd.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
-    """MSSRD trains its first stage alone, then all the stages, then all of them by SCST."""
+    """Cross-entropy, for the first stage `alone` and then for all; then self-critical training.
+
+    Both losses are methods of the class MSSRD, in mssrd.py beside this file.
+    """
     config, data = inputs.config, mssrd.Training(inputs, train, val, synthetic)
 
     def cross_entropy(batch: Any, step: int) -> dict[str, Tensor]:
@@ -99,7 +102,7 @@ class Trainer:
             self.optimizer.load_state_dict(last["optimizer"])
             if last["scaler"]:
                 self.scaler.load_state_dict(last["scaler"])
-        self.call = parallel.replica(task.model)
+        self.call = parallel.replica(task.model)  # runs a loss, and averages over the processes
 
     def train(self) -> None:
         """The loop: step, validate, save."""
@@ -221,14 +224,14 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
         config = with_target(config, corpus)
     parallel.same_everywhere(corpus.fingerprint, corpus.file)
 
-    kind: Any = (concaps, concaps_task) if config.model == "concaps" else (mssrd, mssrd_task)
-    inputs = kind[0].Inputs(config, device)
+    is_concaps = config.model == "concaps"
+    inputs: Any = (concaps.Inputs if is_concaps else mssrd.Inputs)(config, device)
     examples = select(corpus, "train", inputs.pictures)
     val = select(corpus, "val", inputs.pictures, required=False)
     parallel.same_everywhere(len(examples), f"the number of usable pictures in {corpus.folder}")
     if not val.groups:
         notice("Warning: there is no validation picture, so the last weights count as the best.")
-    task = kind[1](inputs, examples, val, synthetic=is_toy(corpus))
+    task = (concaps_task if is_concaps else mssrd_task)(inputs, examples, val, is_toy(corpus))
 
     if not args.resume:
         run = from_first(lambda: Run.new(args.out, config))  # another run may have begun by now

@@ -7,17 +7,16 @@ from support.flags import flags
 from support.presets import UNMATCHED, Config
 
 REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
-UNSTEERED: dict[str, Any] = {"samples": 0, "match_weight": 0, "echo_penalty": 0, "length_share": 0}
+UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
 DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
     "no-match": {"match_weight": 0},
-    "no-samples": {"match_weight": 0, "samples": 0},
     "unsteered": UNSTEERED | {"min_tokens": 31},
 }
 RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
     **UNMATCHED | UNSTEERED,
     **{"image_model": "timm/resnet18.a1_in1k", "image_grid": 0, "max_faces": 4, "max_objects": 8},
     **{"steps": 200, "validate_every": 100, "val_images": 300, "short_share": 0.4},
-    **{"picture_names": 0, "span": 0, "amp_all": False},
+    **{"picture_names": 0, "max_tokens": 48, "span": 0, "amp_all": False},
 }
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
@@ -182,7 +181,6 @@ def parts_table(trained: bool) -> Table:
     rows = {
         "ConCaps": ours,
         "Candidates not matched with the picture": replace(ours, decode="no-match"),
-        "Nor ranked by samples": replace(ours, decode="no-samples"),
         "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
     }
     if trained:

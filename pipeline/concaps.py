@@ -189,22 +189,26 @@ class Captioner:
         """The word level. With none of the settings that go beyond the paper, plain beam search."""
         config, decoder = self.config, self.model.decoder
         bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
-        search = partial(word_level, decoder, memory, 1 if greedy else config.beam)
-        if not is_steered(config):
-            return search(config.repeat_penalty, config.min_tokens, bias)
-        if not self.setup.habits:
-            raise UserError("this run was trained without that setting; leave it out, or use warm")
-        pictures = self.inputs.pictures.wholes([example.source for example in examples])
-        with in_fp32(CPU):
-            steer = Steering(config, self.vocabulary, self.setup.habits, pictures)
-        found = search(config.repeat_penalty, config.min_tokens, bias, steer)
-        if config.samples and not greedy:
-            found = steer.by_consensus(found, steer.sample(decoder, memory, bias))
-        if config.match_weight and not greedy:
+        beams = 1 if greedy else config.beam
+        search = partial(
+            word_level, decoder, memory, beams, config.repeat_penalty, config.min_tokens
+        )
+        found = search(bias, self.steering(examples)) if is_steered(config) else search(bias)
+        if config.match_weight and beams > 1:
             texts = ([*map(self.vocabulary.decode, rows)] for rows in found.tokens.tolist())
             matches = found.scores.new_tensor([*map(self.inputs.matcher.match, examples, texts)])
             found.scores.add_(config.match_weight * (matches - matches.amax(1, keepdim=True)))
-        return likeliest([found], decoder.tokens.pad, config.beam)
+            cut_off = (found.tokens != decoder.tokens.pad).sum(2) > config.max_tokens
+            found.scores.sub_(cut_off.float())
+            found = likeliest([found], decoder.tokens.pad, beams)
+        return found
+
+    def steering(self, examples: list[Example]) -> Steering:
+        if not self.setup.habits:
+            raise UserError("only a run trained with --echo-penalty or --length-share takes either")
+        pictures = self.inputs.pictures.wholes([example.source for example in examples])
+        with in_fp32(CPU):
+            return Steering(self.config, self.vocabulary, self.setup.habits, pictures)
 
     def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
         """What the coherence heads see of these captions, one for each image: (B, D)."""
@@ -235,7 +239,7 @@ class Captioner:
 
 
 def is_steered(config: Config) -> bool:
-    return any((config.samples, config.match_weight, config.echo_penalty, config.length_share))
+    return bool(config.echo_penalty or config.length_share)
 
 
 def parts(windows: list[list[Example]], images: int) -> Iterator[list[list[Example]]]:
@@ -258,15 +262,19 @@ class Targets:
         self.inputs, self.config = inputs, inputs.config
         self.tagger = tagger or (tagger_for(self.config) if reads_fakes(self.config) else None)
         self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
+        self.near_misses = False
         if not self.tagger:
             return
-        texts: Iterator[str]
-        if self.config.fakes == "corpus":
-            texts = map(self.caption, progress(train, desc="entities", delay=3))
-        else:
+        if self.config.fakes == "article":
             groups = progress(train.groups, desc="entities", delay=3)
             texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
-        self.pool = data.entity_pool(self.with_entities(texts))
+            self.pool = data.entity_pool(self.with_entities(texts))
+        self.near_misses = bool(self.pool)
+        if not self.near_misses:
+            if self.config.fakes == "article":
+                notice("The articles name nobody, so the fakes take their names from the captions.")
+            captions = map(self.caption, progress(train, desc="entities", delay=3))
+            self.pool = data.entity_pool(self.with_entities(captions))
         if not any(len(names) > 1 for names in self.pool.values()):
             notice(
                 "Warning: the captions have too few entities for fakes; their losses will stay 0."
@@ -288,7 +296,7 @@ class Targets:
         """Each example's caption, and its fake."""
         for example, (caption, entities) in zip(examples, self.tagged(examples)):
             fake, pool = data.fake_caption, self.pool
-            if self.config.fakes == "article":
+            if self.near_misses:
                 paragraphs = self.with_entities(iter(example.article.paragraphs))
                 fake, pool = data.near_miss, data.entity_pool(paragraphs)
             yield caption, fake(caption, entities, pool, rng)
@@ -323,7 +331,7 @@ class Training:
         self.val_articles = val.articles(self.config.val_images)
         first = next(iter(train))
         _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
-        if self.config.context == "matched":
+        if self.config.context == "matched" or self.config.match_weight:
             _ = inputs.matcher.model
         sample = inputs.encode([first])
 

@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
         words, known = list[str](), self._option_string_actions
         for name, value in keywords.items():
             flag = "--" + name.replace("_", "-")
-            if flag not in known or name.startswith("help"):
+            if flag not in known or name.startswith(("help", "no_")):
                 raise UserError(f"there is no setting {name!r}; see the command's --help")
             values = [str(v) for v in (value if isinstance(value, list | tuple) else [value])]
             if value is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
-from support.console import UserError
+from support.console import UserError, notice
 
 
 def setting(
@@ -141,7 +141,6 @@ class Config:
         choices=("caption", "description"),
     )
     picture_names: int = concaps(0, "names from its best sentences, put first in a matched context")
-    samples: int = concaps(0, "random captions that join the beams, and rank them by consensus")
     match_weight: float = concaps(0.0, "weight of a candidate's match with its picture")
     echo_penalty: float = concaps(0.0, "taken off a rare token's score for each earlier use")
     length_share: float = concaps(0.0, "write at least this share of a picture's usual length")
@@ -183,7 +182,7 @@ ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
         *("add_words", "picture_words", "drop_unused", "picture_names", "amp_all"),
-        *("samples", "match_weight", "echo_penalty", "length_share"),
+        *("match_weight", "echo_penalty", "length_share"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -251,14 +250,13 @@ PRESETS = {
         context="matched",
         picture_words=4,
         picture_names=2,
-        samples=8,
         match_weight=0.05,
         echo_penalty=2.0,
         length_share=0.75,
         amp_all=True,
         drop_unused=True,
         span=12,
-        max_tokens=48,
+        max_tokens=68,
         mix_layers=False,
         warm_start=True,
         trim_vocabulary=False,
@@ -398,5 +396,9 @@ def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> C
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
         return Config(**SMALL_JUDGE | overrides)
     if (model, preset) == ("concaps", "warm") and "siglip" not in config.image_model.lower():
+        if overrides.get("context") == "matched":
+            return config
+        if "context" not in overrides:
+            notice(f"{config.image_model} is not named SigLIP, so the context is the nearest text.")
         return replace(config, **UNMATCHED | overrides)
     return config

@@ -133,7 +133,9 @@ def load_siglip(name: str) -> tuple[Any, Any]:
     with loading(name, "--image-model"):
         model = None if is_plain_resnet(name) else hub_model(AutoModel, name)
         if not model or model.config.model_type != "siglip":
-            raise ValueError("only a SigLIP matches pictures with words; or use --context nearest")
+            raise ValueError(
+                "only a SigLIP matches pictures with words; or use --context nearest --match-weight 0"
+            )
         return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import product
 
 from support.sentences import sentences
 
@@ -33,7 +34,11 @@ class Quotes:
                     done = found[min(i + n, len(found)) - 1].end()
                     done += len(MARKS.findall(text[done : done + 9])[0])
         parts = sentences("".join([*kept, text[done:]]))
-        return " ".join(s for s in parts if tuple(WORD.findall(s)) not in self.captions)
+        split = [tuple(WORD.findall(part)) for part in parts]
+        for i, n in product(range(len(parts)), range(1, QUOTED_WORDS)):  # "He waves. She smiles."
+            if sum(split[i : i + n], ()) in self.captions:
+                parts[i : i + n] = [""] * len(parts[i : i + n])
+        return " ".join(filter(None, parts))
 
 
 def is_name(words: tuple[str, ...]) -> bool:

@@ -76,6 +76,14 @@ def test_a_long_caption_goes_from_within_a_sentence_and_across_sentences():
     assert data.without_captions(text, story).endswith("“ We waved.")
 
 
+def test_a_short_caption_of_two_sentences_goes_too():
+    story = article(Picture(caption="Ann waves. Bo smiles."))
+    assert (
+        data.without_captions("They met. Ann waves. Bo smiles. Ann waves.", story)
+        == "They met. Ann waves."
+    )
+
+
 def test_only_the_ends_of_a_huge_paragraph_are_tokenised():
     def counted(text):
         assert len(text) < 3 * data.REACH

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from test_beam import rescored, words
+from test_beam import words
 from tiny import TOKENS
-from torch.testing import assert_close
 
-from beam import Candidates, word_level
-from pipeline import steering
+from beam import word_level
 from pipeline.matching import names
 from pipeline.steering import Steering, learn_habits
 
@@ -48,29 +46,6 @@ def test_an_echo_costs_by_rarity_and_half_for_a_name():
     scores = steered(echo_penalty=2)[1](torch.zeros(2, 1, 12), torch.tensor([[[4, 6, 6, 11]]] * 2))
     common = -2 * (1 - math.log(100) / math.log(101))
     assert scores[0, 0, [4, 5, 6, 11]].tolist() == pytest.approx([common, 0, -4, -1], abs=1e-5)
-
-
-def test_samples_differ_are_closed_and_have_the_states_of_a_full_pass():
-    (model, steer), encoded = steered(samples=6), tiny.encoded(2)
-    found = steer.sample(model.decoder, model.remember(encoded), 0)
-    captions = list(map(words, found.tokens[1]))
-    assert len(set(map(tuple, captions))) > 1 and all(c[-1] == TOKENS.end for c in captions)
-    memory = model.remember(tiny.alone(encoded, 1))
-    for caption, state in zip(captions, found.states[1]):
-        assert_close(state, rescored(model, memory, caption)[1], atol=1e-4, rtol=0)
-    steer.expected, steer.shortest = steer.expected[1:], steer.shortest[1:]
-    assert list(map(words, steer.sample(model.decoder, memory, 0).tokens[0])) == captions
-
-
-def test_the_caption_that_the_samples_share_most_with_wins(monkeypatch):
-    def candidates(*rows):
-        tokens = torch.tensor([rows] * 2)
-        return Candidates(tokens, torch.zeros(tokens.shape[:2]), tokens.float())
-
-    monkeypatch.setattr(steering, "MATCHED", 1)
-    beams, samples = candidates([9, 9, 9, 2], [6, 7, 8, 2]), candidates([6, 7, 4, 2], [4, 7, 8, 2])
-    best = steered(samples=2, beam=1)[1].by_consensus(beams, samples)
-    assert best.tokens.tolist() == best.states.tolist() == [[[6, 7, 8, 2]]] * 2
 
 
 def test_names_are_ranked_by_the_sentences_that_hold_them():

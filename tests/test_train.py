@@ -319,3 +319,9 @@ def test_the_paper_preset_clips_each_tensor_by_itself(tiny):
         large.grad, small.grad = torch.tensor([10.0]), torch.tensor([0.05])
         train.concaps_task(inputs, split, split, True).phases[0].clip(tensors)
         assert [tensor.grad.item() for tensor in tensors] == pytest.approx(expected, rel=1e-3)
+
+
+def test_with_no_article_text_the_fakes_come_from_the_captions(tiny, tmp_path, capsys):
+    data = edited(tiny, tmp_path / "data", lambda record, pictures: record.update(blocks=pictures))
+    assert log(tiny.train(tmp_path / "run", data=data, steps=1))[0]["vertical"] > 0
+    assert "take their names from the captions" in capsys.readouterr().err
