@@ -134,7 +134,7 @@ def load_siglip(name: str) -> tuple[Any, Any]:
         model = None if is_plain_resnet(name) else hub_model(AutoModel, name)
         if not model or model.config.model_type != "siglip":
             raise ValueError(
-                "only a SigLIP matches pictures with words; or use --context nearest --match-weight 0"
+                "only a SigLIP matches words; or use --context nearest --match-weight 0"
             )
         return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
 
