@@ -107,4 +107,4 @@ def test_the_readmes_commands_run_at_a_small_size(tiny, tmp_path, monkeypatch, c
         Path(said[1].split()[-1]).read_text("utf-8").startswith("<!")
     )  # the demo names its report
     assert json.loads(Path("runs/concaps-warm-1/config.json").read_text())["warm_start"]
-    assert "boat.png\n    " in said[-1]
+    assert "boat.png\n    " in said[-1] and "<figcaption>" in Path("copy.html").read_text()
