@@ -280,6 +280,8 @@ class MSSRD(nn.Module):
             else:
                 scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
                 word = scores.argmax(1, keepdim=True)
+            if self.config.end_soon and length >= self.config.min_tokens > 0:
+                word = word.masked_fill(words[:, -1:] == self.tokens.stop, self.tokens.end)
             words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
             done |= word == self.tokens.end
         return words[:, 1:]
@@ -308,7 +310,8 @@ class MSSRD(nn.Module):
         given: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """MSSRD eq. 1, for each of the first `count` stages: -log p(reference), a mean by word."""
-        drafts, losses = self.write(regions, count - 1, given), {}
+        unread, losses = self.config.draft == "blank", {}  # then none need be written
+        drafts = [reference[:, :0]] * count if unread else self.write(regions, count - 1, given)
         for stage in range(given is not None, count):
             decoder, state = self.begin(regions, drafts[:stage])
             inputs = self.scheduled_sample(decoder, state, self.inputs(reference), chance)

@@ -204,6 +204,10 @@ class PictureFeatures:
         patches = F.adaptive_avg_pool2d(maps, side).flatten(1).T  # (side², D)
         corners = torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1)
         boxes = torch.cat([corners, corners + 1], 1) * image["size"].repeat(2) / side
+        if "whole" in image:  # the best single feature, so it weighs as much as all the patches
+            whole = F.normalize(image["whole"].float(), dim=0) * patches.norm(dim=1).sum()
+            patches = torch.cat([whole[None], patches])
+            boxes = torch.cat([F.pad(image["size"], (2, 0))[None], boxes])
         if "boxes" not in objects:  # the corpus brought these objects, from another network
             return {"features": patches, "boxes": boxes}
         return {

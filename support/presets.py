@@ -145,6 +145,7 @@ class Config:
     echo_penalty: float = concaps(0.0, "taken off a rare token's score for each earlier use")
     length_share: float = concaps(0.0, "write at least this share of a picture's usual length")
     amp_all: bool = concaps(False, "with --cpu-amp, encode the texts and decode in bf16 too")
+    end_soon: bool = mssrd(False, "end at the first full stop once there are --min-tokens")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -311,23 +312,27 @@ PRESETS = {
     ("mssrd", "warm"): replace(
         PARAGRAPHS,
         preset="warm",
-        steps=800,
-        scst_steps=200,
+        steps=600,
         short_share=0.25,
+        end_soon=True,
         batch=16,
-        rate=6e-3,
+        rate=8e-3,
         scst_rate=3e-4,
         scst_epsilon=1e-3,
         scst_temperature=0.35,
         scheduled_sampling=0.0,
         first_stage_share=0.05,
         dropout=0.2,
-        validate_every=100,
+        validate_every=150,
         val_images=250,
-        width=256,
+        stages=1,
+        redecoder="attention",
         redecoder_width=256,
+        gate="shift",
+        selection_scale=0.5,
         max_tokens=80,
-        **REAL_PICTURES,
+        region_grid=2,
+        **SIGLIP | NO_DETECTORS,
     ),
     ("mssrd", "paper"): replace(
         PARAGRAPHS,

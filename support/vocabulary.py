@@ -18,6 +18,7 @@ class Tokens(NamedTuple):
     end: int
     pad: int
     banned: tuple[int, ...]  # never written: padding, the unknown token and the like
+    stop: int = -1  # the full stop, where that is a word
 
 
 class BytePairs:
@@ -75,7 +76,8 @@ class Words:
         self.words, self.endings = [*self.SPECIAL, *words], endings
         self.numbers = {word: number for number, word in enumerate(self.words)}
         self.unknown = 3
-        self.tokens = Tokens(len(self.words), prompt=(1,), end=2, pad=0, banned=(0, 1, 3))
+        stop = self.numbers.get(".", -1)
+        self.tokens = Tokens(len(self.words), (1,), end=2, pad=0, banned=(0, 1, 3), stop=stop)
 
     def encode(self, text: str) -> list[int]:
         return [self.numbers.get(word, self.unknown) for word in split(text, self.endings)]

@@ -321,3 +321,11 @@ def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32(again):
         found.append(torch.autograd.grad(loss, list(model.parameters())))
     for exact, quick in zip(*found):
         assert (exact - quick).norm() < 0.1 * exact.norm() + 1e-4
+
+
+@pytest.mark.parametrize("shortest, length", [(0, 9), (3, 4)])
+def test_end_soon_stops_at_the_first_full_stop_past_the_least_length(shortest, length):
+    model, _ = build(end_soon=True, min_tokens=shortest, repeat_penalty=0)
+    for stop, expected in ((4, length), (5, 9)):
+        model.tokens = TOKENS._replace(stop=stop)
+        assert model.decode(Stubborn(30), (torch.zeros(1),), sample=False).shape == (1, expected)
