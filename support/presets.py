@@ -313,7 +313,7 @@ PRESETS = {
         PARAGRAPHS,
         preset="warm",
         steps=600,
-        short_share=0.25,
+        short_share=0.35,
         end_soon=True,
         batch=16,
         rate=8e-3,

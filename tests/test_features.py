@@ -268,6 +268,14 @@ def test_a_hub_encoder_gives_what_transformers_does_with_its_own_processor(
     assert len(ours.encoder.grid([Image.new("RGB", (1, 5000))])[0]) == len(patches)
 
 
+def test_a_hub_encoders_whole_picture_is_a_region_as_heavy_as_the_grid(tiny, sources):
+    ours = pictures(tiny, image_model=tiny.siglip, max_objects=0, region_grid=2)
+    [regions], [image] = ours.regions(sources[:1]), ours.get("image", sources[:1])
+    whole, *patches = regions["features"]
+    assert regions["boxes"][0].tolist() == [0, 0, *sources[0].image.size] and len(patches) == 4
+    assert_close(whole / sum(map(torch.norm, patches)), image["whole"] / image["whole"].norm())
+
+
 def test_a_text_model_is_no_image_model(tiny, sources):
     with pytest.raises(UserError, match="could not load.*--image-model"):
         pictures(tiny, image_model=tiny.roberta).get("image", sources[:1])
