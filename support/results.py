@@ -101,19 +101,9 @@ def samples(records: list[dict[str, Any]], articles: int) -> str:
 
 
 def is_mended(article: list[dict[str, Any]]) -> bool:
-    """Whether two-level search gave the references' words where plain beam search did not."""
-
-    def errors(key: str) -> int:
-        pairs = ((r.get(key, r["generated"]), r["references"][0]) for r in article)
-        return sum(len(set(ours.split()) ^ set(true.split())) for ours, true in pairs)
-
-    return errors("generated") < errors("beam") / 2
-
-
-def right(record: dict[str, Any]) -> tuple[bool, bool]:
-    """Whether the first stage wrote the very reference, and whether the last did."""
-    first, truths = record.get("stages", [record["generated"]])[0], record["references"]
-    return first in truths, record["generated"] in truths
+    """Whether two-level search turned plain beam search's captions into the very references."""
+    changed = any(each.get("beam", each["generated"]) != each["generated"] for each in article)
+    return changed and all(each["generated"] in each["references"] for each in article)
 
 
 def labelled(label: str, text: str) -> str:
