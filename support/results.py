@@ -106,6 +106,12 @@ def is_mended(article: list[dict[str, Any]]) -> bool:
     return changed and all(each["generated"] in each["references"] for each in article)
 
 
+def right(record: dict[str, Any]) -> tuple[bool, bool]:
+    """Whether the first stage wrote the very reference, and whether the last did."""
+    first, truths = record.get("stages", [record["generated"]])[0], record["references"]
+    return first in truths, record["generated"] in truths
+
+
 def labelled(label: str, text: str) -> str:
     head = f"  {label:<11}"
     wrapped = textwrap.fill(
