@@ -30,7 +30,7 @@ def training_parser(every: bool = False) -> Parser:
     add_device(parser)
     workers = "processes that read batches ahead" if every else argparse.SUPPRESS
     add("--workers", type=at_least(0), metavar="N", help=workers)
-    add_flags(parser, shown=() if every else COMMON + STAGE_0)
+    add_flags(parser, shown=() if every else COMMON)
     return parser
 
 
