@@ -107,7 +107,11 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
         plain = {"ConCaps, first level alone": replace(ours, decode="beam"), "ConCaps": ours}
         rows, gains = over(lead, copying | plain), ("cider", "ne_precision")
         main = Table(
-            "Captions", "The gain is over `lead`.", (*scores, "repeats", "words"), gains, rows
+            "Captions",
+            "The gain is over `lead`.",
+            scores + ("repeats", "words") * matched,
+            gains,
+            rows,
         )
         return [main, controls, *[parts_table(parts)] * matched]
 

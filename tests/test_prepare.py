@@ -33,7 +33,7 @@ def test_the_command_writes_to_corpora_and_never_twice_unasked(tmp_path, table):
 
 def test_help_lists_the_sources_and_imports_none(tmp_path):
     done = run(tmp_path, "-X", "importtime", prepare.__file__, "--help")
-    assert "{toy,openstax,goodnews,nytimes,stanford,table,pages}" in done.stdout
+    assert "{toy,toy-shop,openstax,goodnews,nytimes,stanford,table,pages}" in done.stdout
     assert "torch" not in done.stderr and "sources" not in done.stderr.split()
 
 

@@ -317,7 +317,18 @@ def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, ca
         url = f"http://127.0.0.1:{server.server_port}/red.png"
         picture = Picture(url=url, caption="SECRET", faces=(), objects=())
         file.write_text(json.dumps(article_record(Article("a", "test", "", (picture,)))))
-        caption.main([str(file), "--run", str(run), "--fetch", "--json", "--report", str(out)])
+        caption.main(
+            [
+                str(file),
+                "--run",
+                str(run),
+                "--fetch",
+                "--allow-private",
+                "--json",
+                "--report",
+                str(out),
+            ]
+        )
         server.shutdown()
     [result], root = json.loads(capsys.readouterr().out), html.parse(out).getroot()
     assert result["caption"] in said(root.find_class("chosen")[0]) and url in said(root)

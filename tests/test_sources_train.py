@@ -65,7 +65,14 @@ def test_dm800k_with_a_dead_link(tiny, tmp_path, capsys):
             page = f'<div id="js-article-text"><h1>Ferry</h1><p>It left at dawn.</p>{pictures}'
             (tmp_path / f"pages/{n}.html").write_text(page)
         build_dm800k.main(
-            [str(tmp_path / "pages"), "--out", str(tmp_path / "out"), "--ner", "none"]
+            [
+                str(tmp_path / "pages"),
+                "--out",
+                str(tmp_path / "out"),
+                "--ner",
+                "none",
+                "--allow-private",
+            ]
         )
     assert tiny.trained_and_scored(tmp_path / "out")["split"] == "test"
     assert "not downloaded" in capsys.readouterr().err
