@@ -13,6 +13,7 @@ Departures from the paper:
 - Eq. 10 and 12 print 1 - log σ, which has no lower bound. We use log(1 - σ), as in eq. 7.
 - Each loss is a mean, not a sum: the published weights were used with means.
 - A caption with no entity has no fake, and is left out wherever it would be set against one.
+- With `--add-words`, the heads read a caption's words beside that state: `Decoder.summary`.
 """
 
 from collections.abc import Callable
@@ -106,9 +107,7 @@ def mean(losses: Tensor) -> Tensor:
 
 
 class Term(NamedTuple):
-    loss: Callable[
-        ..., Tensor
-    ]  # of (head, true, fake, batch); with no `fakes`, (head, true, batch)
+    loss: Callable[..., Tensor]  # of (head, true, fake, batch); with no `fakes`, less the fake
     states: int  # that its head reads: 1 makes a vertical score in Fig. 3, and 2 a horizontal one
     fakes: bool
 
@@ -188,9 +187,9 @@ class ConCaps(nn.Module):
     def score(self, *states: Tensor) -> Tensor:
         """log σ, averaged over the trained heads that read so many states; 0 if there is none."""
         scores = [F.logsigmoid(head(*states)) for head in self.heads_of(len(states))]
-        return (
-            torch.stack(scores).mean(0) if scores else torch.zeros_like(states[0][..., 0]).float()
-        )
+        if not scores:
+            return torch.zeros(states[0].shape[:-1], device=states[0].device)
+        return torch.stack(scores).mean(0)
 
     def heads_of(self, states: int) -> list[nn.Module]:
         return [head for name, head in self.heads.items() if COHERENCE[name].states == states]

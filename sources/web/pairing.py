@@ -8,9 +8,10 @@ from itertools import groupby, pairwise
 from lxml.html import HtmlElement
 
 from sources.web.credits import Caption, is_name, split_credit
+from support.quotes import QUOTED_WORDS
 
 NUMBERED = re.compile(r"(Figure|Fig\.|Plate) ?\d+(\.\d+)*( ?[:–—-]|\.) ")
-QUOTED_WORDS = 6  # a shorter caption, such as a name, may well occur in the text by itself
+
 BOXED_CHARACTERS = 300  # more is a paragraph, unless it has a credit
 CONTROL = re.compile(
     r"((image|photo|slide) )?\d+ ?(of|/) ?\d+\W*|(view|open|show|hide|enlarge|expand|close|next"
