@@ -28,7 +28,7 @@ from support.device import choose_device
 from support.entities import Tagger, load_tagger
 from support.presets import Config, flag, protocol_of
 from support.results import samples, table
-from support.runs import Run
+from support.runs import Run, check_writable
 
 Outcome = tuple[dict[str, Any], list[dict[str, Any]]]  # the scores, and the captions to show
 
@@ -36,7 +36,7 @@ Outcome = tuple[dict[str, Any], list[dict[str, Any]]]  # the scores, and the cap
 def score_run(args: argparse.Namespace) -> Outcome:
     """A trained run, or a --baseline in its place, on one split of a corpus."""
     # Load the system, and the pictures that it is to caption.
-    device, out = choose_device(args.device), None
+    device, out = choose_device(args.device), args.out
     if args.baseline:
         refuse(args, "--baseline", "decode")
         config, stored = Config(), {"data": args.data}
@@ -65,7 +65,9 @@ def score_run(args: argparse.Namespace) -> Outcome:
     articles = chosen.articles()
     records = evaluation.caption_articles(system, articles, model, args.shuffle, target)
     if not args.baseline:
-        out = results_folder(run, captioner.setup.fingerprint, result)
+        out = results_folder(run, captioner.setup.fingerprint, result, out)
+    if out:
+        clear(out, "captions.jsonl and metrics.json")
         evaluation.save(out / "captions.jsonl", *records)
 
     # Score.
@@ -76,7 +78,7 @@ def score_run(args: argparse.Namespace) -> Outcome:
     # Report.
     if out:
         evaluation.save(out / "metrics.json", result, indent=2)
-        if not args.shuffle:
+        if not args.shuffle and not args.baseline:
             write_report(out / "report.html", captioner, articles, records, run, result, tagger)
             result["report"] = str(out / "report.html")
     return result, records
@@ -95,8 +97,11 @@ def score_file(args: argparse.Namespace) -> Outcome:
     check_lengths([generated], references)  # before the tagger, which is slow to load
     records = [{"generated": g, "references": r} for g, r in zip(generated, references)]
     tagger = load_tagger(args.tagger) if protocol == "news" or args.tagger else None
-    scores = evaluation.score_records(records, protocol, tagger)
-    return {"system": args.captions.name} | scores, []
+    result = {"system": args.captions.name} | evaluation.score_records(records, protocol, tagger)
+    if args.out:
+        clear(args.out, "metrics.json")
+        evaluation.save(args.out / "metrics.json", result, indent=2)
+    return result, []
 
 
 def refuse(args: argparse.Namespace, mode: str, *names: str) -> None:
@@ -105,19 +110,22 @@ def refuse(args: argparse.Namespace, mode: str, *names: str) -> None:
             raise UserError(f"{flag(name)} has no meaning with {mode}; leave one of them out")
 
 
-def results_folder(run: Run, fingerprint: str, result: dict[str, Any]) -> Path:
+def results_folder(
+    run: Run, fingerprint: str, result: dict[str, Any], out: Path | None = None
+) -> Path:
     """Controls, and other corpora, leave the run's own results alone."""
     name = result["split"]
     if result["fingerprint"] != fingerprint:
         notice(f"Warning: {result['data']} is not the corpus that this run was trained on.")
         name += f"-{result['fingerprint'][:8]}"
-    out = run.folder / (f"{name}-shuffled-{result['shuffle']}" if "shuffle" in result else name)
-    notice(
-        f"{'Replacing' if out.exists() else 'Writing'} captions.jsonl and metrics.json in {out}."
-    )
+    name += f"-shuffled-{result['shuffle']}" if "shuffle" in result else ""
+    return out or run.folder / name
+
+
+def clear(out: Path, files: str) -> None:
+    notice(f"{'Replacing' if (out / 'metrics.json').exists() else 'Writing'} {files} in {out}.")
     for stale in ("metrics.json", "report.html"):  # they describe the captions that are replaced
         (out / stale).unlink(missing_ok=True)
-    return out
 
 
 def default_split(corpus: Corpus) -> str:
@@ -144,6 +152,8 @@ score_baseline = score_run
 def score(args: argparse.Namespace) -> Outcome:
     if args.references and not args.captions:
         raise UserError("--references goes with --captions; add that, or leave this out")
+    if args.out:
+        check_writable(args.out)
     return score_file(args) if args.captions else score_run(args)
 
 

@@ -54,6 +54,7 @@ def evaluation_parser() -> Parser:
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")
     add("--judges", type=Path, nargs="+", metavar="RUN", help="runs that score coherence (§3.7)")
     add("--ner", dest="tagger", metavar="NAME", help="spaCy pipeline or hub tagger")
+    add("--out", type=Path, metavar="DIR", help="for results and report (default: RUN/SPLIT)")
     add("--show", type=at_least(0), default=3, metavar="N", help="sample articles")
     add_decoding_flags(parser)
     return parser

@@ -43,10 +43,7 @@ class Run:
     @staticmethod
     def new(out: Path | None, config: Config) -> "Run":
         """A place for a new run, which is never an old run's. Nothing is written yet."""
-        place = (out or RUNS).absolute()
-        nearest = next(folder for folder in (place, *place.parents) if folder.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise UserError(f"{nearest} is not a folder that can be written; choose another --out")
+        check_writable(out or RUNS)
         if out is None:
             names = (RUNS / f"{config.model}-{config.preset}-{n}" for n in count(1))
             return Run(next(name for name in names if not name.exists()))
@@ -159,6 +156,13 @@ class Run:
             raise UserError(
                 f"{file} is damaged, or is not one of our checkpoints; restore it, or train again"
             ) from error
+
+
+def check_writable(out: Path) -> None:
+    place = out.absolute()
+    nearest = next(folder for folder in (place, *place.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest} is not a folder that can be written; choose another --out")
 
 
 def known_format(stored: Any, file: Path) -> dict[str, Any]:

@@ -62,6 +62,21 @@ def test_a_moved_run_is_scored_and_its_captions_are_saved(tiny, tmp_path, scored
     assert all(again[key] == result[key] for key in SCORES | {"ne_precision"})
 
 
+def test_out_takes_the_results_and_the_report_and_leaves_the_run_alone(tiny, tmp_path, scored):
+    run = shutil.copytree(tiny.concaps_run, tmp_path / "run", ignore=shutil.ignore_patterns("test"))
+    before, mine, lead = set(run.rglob("*")), tmp_path / "a/mine", tmp_path / "lead"
+    for out, files, flags in (
+        (mine, {"captions.jsonl", "report.html"}, ["--run", run]),
+        (lead, {"captions.jsonl"}, ["--run", run, "--baseline", "lead"]),
+        (tmp_path / "file", set(), ["--captions", lead / "captions.jsonl", "--protocol", "coco"]),
+    ):
+        assert scored(*flags, "--out", out) == json.loads((out / "metrics.json").read_text())
+        assert {file.name for file in out.iterdir()} == files | {"metrics.json"}
+    assert set(run.rglob("*")) == before and saved(mine) != saved(lead)
+    with pytest.raises(UserError, match="not a folder that can be written"):
+        scored("--run", run, "--out", run / "best.pt")
+
+
 def test_two_level_decoding_without_its_scores_is_plain_beam_search(tiny, scored):
     def captions(*flags):
         scored("--run", tiny.concaps_run, "--split", "train", *flags)
