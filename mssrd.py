@@ -248,9 +248,13 @@ class MSSRD(nn.Module):
         for decoder in self.children():
             decoder.get_parameter("output.bias").copy_((counts / counts.sum()).log())
 
+    def centred(self, regions: Context) -> Context:
+        """What the decoders read. A named tuple with more fields, such as boxes, keeps them."""
+        return regions._replace(features=(regions.features - self.centre) / self.spread)
+
     def begin(self, regions: Context, earlier: list[Tensor]) -> tuple[nn.Module, State]:
         """The decoder and first state of the stage that follows the `earlier` paragraphs."""
-        regions = Context((regions.features - self.centre) / self.spread, regions.mask)
+        regions = self.centred(regions)
         if not earlier:
             return self.first, self.first.start(regions)
         return self.again, self.again.start(earlier[-1], regions)

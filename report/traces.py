@@ -17,7 +17,6 @@ from torch import Tensor
 import pipeline.concaps
 import pipeline.mssrd
 from decoder import CrossAttention, Decoder, Keys, Memory
-from encoders import Context
 from pipeline.examples import Example
 from support.device import autocast
 
@@ -191,7 +190,7 @@ def trace_stages(
 ) -> list[Stage]:
     """Write one image's paragraphs again, and keep the gates. `first` is its known stage 0."""
     model, vocabulary, regions = captioner.model, captioner.vocabulary, captioner.regions([example])
-    centred = Context((regions.features - model.centre) / model.spread, regions.mask)
+    centred = model.centred(regions)
     outside = (
         [first] if first is not None and captioner.inputs.drafts else captioner.drafts([example])
     )

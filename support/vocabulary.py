@@ -19,6 +19,7 @@ class Tokens(NamedTuple):
     pad: int
     banned: tuple[int, ...]  # never written: padding, the unknown token and the like
     stop: int = -1  # the full stop, where that is a word
+    closers: tuple[int, ...] = ()  # all the words that end a sentence
 
 
 class BytePairs:
@@ -77,14 +78,21 @@ class Words:
         self.numbers = {word: number for number, word in enumerate(self.words)}
         self.unknown = 3
         stop = self.numbers.get(".", -1)
-        self.tokens = Tokens(len(self.words), (1,), end=2, pad=0, banned=(0, 1, 3), stop=stop)
+        closers = tuple(self.numbers[mark] for mark in ".!?" if mark in self.numbers)
+        self.tokens = Tokens(
+            len(self.words), (1,), end=2, pad=0, banned=(0, 1, 3), stop=stop, closers=closers
+        )
 
     def encode(self, text: str) -> list[int]:
         return [self.numbers.get(word, self.unknown) for word in split(text, self.endings)]
 
     def decode(self, numbers: Iterable[int]) -> str:
-        """The text before the end token, with punctuation closed up."""
-        text = " ".join(self.words[n] for n in takewhile(self.tokens.end.__ne__, numbers))
+        """The text before the end token."""
+        return self.join(self.words[n] for n in takewhile(self.tokens.end.__ne__, numbers))
+
+    def join(self, words: Iterable[str]) -> str:
+        """With punctuation closed up."""
+        text = " ".join(words)
         if self.endings:
             text = re.sub(rf" (?={ENDING})", "", text)
         return re.sub(r" (?=[.,;:!?)%]|'\w)|(?<=\() ", "", text)
