@@ -22,7 +22,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coherence import ConCaps
-from decoder import Decoder, Memory
+from decoder import Decoder, Memory, Past
+from support.graphs import is_compiled, until_done
 from support.presets import Config
 
 
@@ -32,6 +33,18 @@ class Candidates(NamedTuple):
     tokens: Tensor  # (B, C, T): the words, </s>, then padding
     scores: Tensor  # (B, C): GenScore
     states: Tensor  # (B, C, D): at </s>, for the coherence heads
+
+
+class Beams(NamedTuple):
+    """The search, between two words."""
+
+    written: Tensor  # (B, C, T): padding, then the tokens so far, so that T never changes
+    totals: Tensor  # (B, C): the sum of their log-probabilities
+    lengths: Tensor  # (B, C)
+    done: Tensor  # (B, C)
+    states: Tensor  # (B, C, D): the decoder's, at the last token
+    past: Past
+    read: Tensor  # how many tokens the decoder has read
 
 
 @torch.no_grad()
@@ -45,29 +58,54 @@ def word_level(
     steer: Callable[[Tensor, Tensor], Tensor] = lambda log_probs, written: log_probs,
 ) -> Candidates:
     """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
+
+    def score(old: Beams) -> Tensor:
+        log_probs = next_word_scores(
+            decoder, old.states, old.written, old.done, penalty, min_tokens
+        )
+        return steer(log_probs.add_(bias), old.written)  # (B, C, V)
+
+    first = empty_beams(decoder, memory)
+    ended = until_done(extend, first, decoder.max_tokens + 1, decoder, memory, score, beams)
+    ended = [each._replace(tokens=each.tokens[..., -t:]) for t, each in enumerate(ended, 1)]
+    found = likeliest(ended, decoder.tokens.pad, ended[-1].tokens.shape[1])
+    return found._replace(states=decoder.summary(found.states, found.tokens))
+
+
+def empty_beams(decoder: Decoder, memory: Memory) -> Beams:
+    """One for each image, which has read the prompt: C equal ones would stay equal."""
     vocabulary, text = decoder.tokens, memory[0]["text"].keys
     prompt = text.new_tensor(vocabulary.prompt, dtype=torch.long).expand(len(text), 1, -1)
-    states, past = decoder(prompt, memory)  # one caption an image: C equal ones would stay equal
-    totals = lengths = torch.zeros(len(text), 1, device=text.device)
-    written, last, done, finished = prompt[..., :0], states[:, :, -1], totals.bool(), []
+    states, past = decoder(prompt, memory)
+    past = decoder.at_full_length(past) if is_compiled(decoder) else past
+    written = prompt.new_full((len(text), 1, decoder.max_tokens + 1), vocabulary.pad)
+    zeros, read = (
+        torch.zeros(len(text), 1, device=text.device),
+        prompt.new_full((), prompt.shape[2]),
+    )
+    return Beams(written, zeros, zeros, zeros.bool(), states[:, :, -1], past, read)
 
-    while not done.all():
-        # Extend each beam by its C likeliest words, and keep the C with the best mean: (B, C).
-        log_probs = next_word_scores(decoder, last, written, done, penalty, min_tokens)
-        log_probs, words = steer(log_probs.add_(bias), written).topk(min(beams, vocabulary.size))
-        totals, lengths = totals[..., None] + log_probs, lengths + ~done
-        parent, word, totals = keep_best(words, totals, lengths, beams)
-        written, lengths, done = written[parent], lengths[parent], done[parent]
 
-        # Read the new word. A caption that ends is set aside, as others may yet push it out.
-        past = [kept[parent] for kept in past] if beams > 1 else past
-        states, past = decoder(word[..., None], memory, past, prompt.shape[2] + written.shape[2])
-        written, last = torch.cat([written, word[..., None]], 2), states[:, :, 0]
-        ends = ~done & (word == vocabulary.end)
-        finished.append(Candidates(written, (totals / lengths).masked_fill(~ends, -inf), last))
-        done = done | ends | ~totals.isfinite()
-    found = likeliest(finished, vocabulary.pad, written.shape[1])
-    return found._replace(states=decoder.summary(found.states, found.tokens))
+def extend(
+    old: Beams, decoder: Decoder, memory: Memory, score: Callable[[Beams], Tensor], beams: int
+) -> tuple[Beams, Candidates]:
+    """ConCaps Fig. 3, one word: the new beams, and those of them that have just ended."""
+    # Extend each beam by its C likeliest words, and keep the C with the best mean: (B, C).
+    log_probs, words = score(old).topk(min(beams, decoder.tokens.size))
+    totals, lengths = old.totals[..., None] + log_probs, old.lengths + ~old.done
+    parent, word, totals = keep_best(words, totals, lengths, beams)
+    written, lengths, done = old.written[parent], lengths[parent], old.done[parent]
+    past = [kept[parent] for kept in old.past] if beams > 1 else old.past
+
+    # Read the new word.
+    states, past = decoder(word[..., None], memory, past, old.read)
+    written, states = torch.cat([written[..., 1:], word[..., None]], 2), states[:, :, 0]
+
+    # A caption that ends is set aside, as others may yet push it out.
+    ends = ~done & (word == decoder.tokens.end)
+    ended = Candidates(written, (totals / lengths).masked_fill(~ends, -inf), states)
+    done = done | ends | ~totals.isfinite()
+    return Beams(written, totals, lengths, done, states, past, old.read + 1), ended
 
 
 def likeliest(sets: list[Candidates], pad: int, count: int) -> Candidates:
@@ -77,7 +115,8 @@ def likeliest(sets: list[Candidates], pad: int, count: int) -> Candidates:
     padded = [F.pad(each, (0, length - each.shape[2]), value=pad) for each in tokens]
     every = [torch.cat(parts, 1) for parts in (padded, scores, states)]  # (B, all, ·)
     best = every[1].topk(min(count, every[1].shape[1])).indices
-    return Candidates(*(part[torch.arange(len(best))[:, None], best] for part in every))
+    image = torch.arange(len(best), device=best.device)[:, None]
+    return Candidates(*(part[image, best] for part in every))
 
 
 def keep_best(
@@ -100,15 +139,15 @@ def next_word_scores(
     min_tokens: int = 1,
 ) -> Tensor:
     """Each beam's log-probabilities for its next token, with -inf for what it may not write."""
-    vocabulary, length = decoder.tokens, tokens.shape[2]
+    end, pad, limit = decoder.tokens.end, decoder.tokens.pad, decoder.max_tokens
     scores = penalise_trigrams(decoder.logits(states).log_softmax(-1), tokens, penalty)
-    scores[..., list(vocabulary.banned)] = -inf
-    if length == decoder.max_tokens:  # a caption is closed at the limit...
-        scores[..., : vocabulary.end] = scores[..., vocabulary.end + 1 :] = -inf
-    elif length < max(1, min_tokens):  # ...and may not end too soon
-        scores[..., vocabulary.end] = -inf
-    scores[done] = -inf  # a finished beam stays in the race, adding padding at no cost
-    scores[..., vocabulary.pad].masked_fill_(done, 0)
+    length = (tokens != pad).sum(2)  # (B, C)
+    # A caption may not end too soon, and at the limit it may do nothing else.
+    ending = scores[..., end].masked_fill(done | (length < min(max(1, min_tokens), limit)), -inf)
+    scores += torch.where(done | (length == limit), -inf, 0)[..., None]
+    scores[..., end] = ending
+    scores.index_fill_(2, decoder.banned, -inf)
+    scores[..., pad].masked_fill_(done, 0)  # a finished beam stays in the race, at no cost
     return scores
 
 

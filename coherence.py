@@ -6,7 +6,8 @@ A caption is summed up by the decoder's state at its end token. Three small head
     horicoh1   beside this true caption, is the neighbour's true, or fake?
     horicoh2   are these two captions neighbours, or from different articles?
 
-Shapes: B images, N captions of each, T tokens, D width, P pairs.
+Shapes: B images, N captions of each, T tokens, D width. A head scores all B × B pairs at once, and
+a mask says which of them count, so that every batch has the same shapes.
 
 Departures from the paper:
 - Eq. 7 names the state at the start token, which is the same for a caption and its fake.
@@ -28,6 +29,7 @@ from decoder import Decoder, Memory, generation_loss
 from encoders import ContextEncoder, Encoded
 from support.console import UserError
 from support.presets import Config
+from support.products import Linear
 from support.vocabulary import Tokens
 
 
@@ -36,8 +38,8 @@ class Head(nn.Module):
 
     def __init__(self, config: Config, states: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(states * config.width, config.head_width)
-        self.output = nn.Linear(config.head_width, 1)
+        self.hidden = Linear(states * config.width, config.head_width)
+        self.output = Linear(config.head_width, 1)
         if states == 2:
             # Start as a distance, -Σ |v| · relu(w · (a - b)). From random weights, a head gets
             # almost no gradient towards comparing its inputs, and can stay at chance for good.
@@ -61,49 +63,50 @@ def vertical_loss(
     head: nn.Module, true: Tensor, fake: Tensor, batch: Batch | None = None
 ) -> Tensor:
     """ConCaps eq. 7: each image's caption should score high, and its fake low."""
-    if batch:
-        true, fake = true[batch.has_fake], fake[batch.has_fake]
     # -log σ(MLP(true)) - log(1 - σ(MLP(fake))), where -log σ(x) = softplus(-x)
-    return mean(F.softplus(-head(true)) + F.softplus(head(fake)))
+    losses = F.softplus(-head(true)) + F.softplus(head(fake))  # (B,)
+    return mean(losses, batch.has_fake if batch else None)
 
 
-def positive_pairs(window: Tensor) -> Tensor:
-    """ConCaps eq. 8: every ordered pair of two images in one window, as (P, 2) row numbers."""
-    return (window[:, None] == window).fill_diagonal_(False).nonzero()
+def positive_mask(window: Tensor) -> Tensor:
+    """ConCaps eq. 8: true at (i, j) for two images of one window. (B,) -> (B, B)."""
+    itself = torch.eye(len(window), dtype=torch.bool, device=window.device)
+    return (window[:, None] == window) & ~itself
 
 
-def fake_pairs(window: Tensor, has_fake: Tensor) -> Tensor:
-    """ConCaps eq. 9: the same pairs, where the second caption has a fake to put in its place."""
-    pairs = positive_pairs(window)
-    return pairs[has_fake[pairs[:, 1]]]
+def fake_mask(window: Tensor, has_fake: Tensor) -> Tensor:
+    """ConCaps eq. 9: the same pairs, where caption j has a fake to put in its place."""
+    return positive_mask(window) & has_fake
 
 
-def stranger_pairs(article: Tensor) -> Tensor:
-    """ConCaps eq. 11: every ordered pair of images from two different articles."""
-    return (article[:, None] != article).nonzero()
+def stranger_mask(article: Tensor) -> Tensor:
+    """ConCaps eq. 11: true at (i, j) for images of two different articles."""
+    return article[:, None] != article
 
 
 def horicoh1_loss(head: nn.Module, true: Tensor, fake: Tensor, batch: Batch) -> Tensor:
     """ConCaps eq. 10: true neighbours against a true caption with its neighbour's fake."""
-    i, j = fake_pairs(batch.window, batch.has_fake).T
-    return contrast(head(true[i], true[j]), head(true[i], fake[j]))
+    with_true, with_fake = head(true[:, None], true), head(true[:, None], fake)  # (B, B) each
+    pairs = fake_mask(batch.window, batch.has_fake)
+    return contrast(with_true, with_fake, pairs, pairs)
 
 
 def horicoh2_loss(head: nn.Module, true: Tensor, batch: Batch) -> Tensor:
     """ConCaps eq. 12: true neighbours against true captions of different articles."""
-    i, j = positive_pairs(batch.window).T
-    k, m = stranger_pairs(batch.article).T
-    return contrast(head(true[i], true[j]), head(true[k], true[m]))
+    logits = head(true[:, None], true)  # (B, B)
+    return contrast(logits, logits, positive_mask(batch.window), stranger_mask(batch.article))
 
 
-def contrast(positive: Tensor, negative: Tensor) -> Tensor:
-    """-log σ(positive) and -log(1 - σ(negative)), averaged over all the pairs."""
-    return mean(torch.cat([F.softplus(-positive), F.softplus(negative)]))
+def contrast(positive: Tensor, negative: Tensor, *masks: Tensor) -> Tensor:
+    """-log σ(positive) and -log(1 - σ(negative)), averaged over the pairs in their two masks."""
+    losses = torch.cat([F.softplus(-positive), F.softplus(negative)])
+    return mean(losses, torch.cat(masks) if masks else None)
 
 
-def mean(losses: Tensor) -> Tensor:
-    """A batch may hold no pair or no fake. That costs 0, not NaN."""
-    return losses.sum() / max(1, len(losses))
+def mean(losses: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Of those in the mask. A batch may hold no pair or no fake. That costs 0, not NaN."""
+    mask = torch.ones_like(losses, dtype=torch.bool) if mask is None else mask
+    return losses.where(mask, 0).sum() / mask.sum().clamp(min=1)
 
 
 class Term(NamedTuple):
@@ -193,3 +196,18 @@ class ConCaps(nn.Module):
 
     def heads_of(self, states: int) -> list[nn.Module]:
         return [head for name, head in self.heads.items() if COHERENCE[name].states == states]
+
+
+# The pairs of the three masks, listed as rows of (i, j).
+
+
+def positive_pairs(window: Tensor) -> Tensor:
+    return positive_mask(window).nonzero()
+
+
+def fake_pairs(window: Tensor, has_fake: Tensor) -> Tensor:
+    return fake_mask(window, has_fake).nonzero()
+
+
+def stranger_pairs(article: Tensor) -> Tensor:
+    return stranger_mask(article).nonzero()

@@ -17,8 +17,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders import Context
-from support.device import linear
 from support.presets import Config
+from support.products import Linear, linear
 from support.vocabulary import Tokens
 
 KERNELS = (3, 7, 15, 31)  # taps in the first, second, third and any later layer
@@ -34,6 +34,7 @@ class Keys(NamedTuple):
 
 Memory = list[dict[str, Keys]]  # for each layer, the four contexts by name
 Past = list[Tensor]  # for each layer, what its mixer keeps of the tokens so far: (B, N, t, ·)
+Start = Tensor | int | None  # how many tokens so far
 
 
 class Attention(nn.Module):
@@ -42,9 +43,9 @@ class Attention(nn.Module):
     def __init__(self, config: Config, source_width: int) -> None:
         super().__init__()
         self.heads, self.dropout = config.heads, config.dropout
-        self.query = nn.Linear(config.width, config.width)
-        self.key_value = nn.Linear(source_width, 2 * config.width)
-        self.output = nn.Linear(config.width, config.width)
+        self.query = Linear(config.width, config.width)
+        self.key_value = Linear(source_width, 2 * config.width)
+        self.output = Linear(config.width, config.width)
 
     def split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, S, D) -> (B, H, S, D/H)
@@ -52,7 +53,7 @@ class Attention(nn.Module):
     def attend(self, x: Tensor, source: Keys) -> Tensor:
         """(B, queries, D) -> the same shape."""
         queries, dropout = self.split_heads(self.query(x)), self.dropout if self.training else 0.0
-        if x.is_cuda or self.training:
+        if self.training or not x.is_cpu:
             heads = F.scaled_dot_product_attention(queries, *source, dropout)
         else:  # the same, spelt out: for the few queries of a search, a CPU does this twice as fast
             scores = (queries / queries.shape[-1] ** 0.5) @ source.keys.transpose(2, 3)
@@ -61,15 +62,22 @@ class Attention(nn.Module):
 
 
 class SelfAttention(Attention):
-    def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+    def __init__(self, config: Config, source_width: int, reach: int = 0) -> None:
+        super().__init__(config, source_width)
+        self.reach = reach  # the most tokens that its past holds; 0 is no limit
+
+    def forward(self, x: Tensor, past: Tensor | None, start: Start = None) -> tuple[Tensor, Tensor]:
         """ConCaps eq. 3 as printed: each token attends to itself and to those before it."""
         seen = self.key_value(x)  # (B, N, T, 2D)
         if past is not None:
             seen = torch.cat([past, seen], 2)
         new, total = x.shape[2], seen.shape[2]
         causal = torch.ones(new, total, dtype=torch.bool, device=x.device).tril(total - new)
+        if start is not None:  # all of the past but its last `start` tokens is padding
+            causal &= torch.arange(total, device=x.device) >= total - new - start
         keys, values = map(self.split_heads, seen.flatten(0, 1).chunk(2, -1))
-        return self.attend(x.flatten(0, 1), Keys(keys, values, causal)).view_as(x), seen
+        y = self.attend(x.flatten(0, 1), Keys(keys, values, causal))
+        return y.view_as(x), seen[:, :, -self.reach :]
 
 
 class DynamicConvolution(nn.Module):
@@ -77,21 +85,21 @@ class DynamicConvolution(nn.Module):
 
     def __init__(self, config: Config, taps: int) -> None:
         super().__init__()
-        self.heads, self.taps = config.heads, taps
-        self.input = nn.Linear(config.width, 2 * config.width)
-        self.kernel = nn.Linear(config.width, config.heads * taps, bias=False)
-        self.output = nn.Linear(config.width, config.width)
+        self.heads, self.taps, self.reach = config.heads, taps, taps - 1
+        self.input = Linear(config.width, 2 * config.width)
+        self.kernel = Linear(config.width, config.heads * taps, bias=False)
+        self.output = Linear(config.width, config.width)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, past: Tensor | None, start: Start = None) -> tuple[Tensor, Tensor]:
         """ConCaps eq. 3, by convolution: each token chooses weights for the last K tokens."""
         x = F.glu(self.input(x))  # (B, N, T, D)
-        seen = F.pad(x, (0, 0, self.taps - 1, 0)) if past is None else torch.cat([past, x], 2)
+        seen = F.pad(x, (0, 0, self.reach, 0)) if past is None else torch.cat([past, x], 2)
         kernel = self.kernel(x).unflatten(-1, (self.heads, self.taps)).softmax(-1)
         kernel = self.dropout(kernel).transpose(2, 3)  # (B, N, H, T, K)
         # y_t = Σ_k kernel(t, k) · x_(t-K+1+k), as one product with a banded matrix
         y = banded(kernel) @ seen.unflatten(-1, (self.heads, -1)).transpose(2, 3)
-        return self.output(y.transpose(2, 3).flatten(3)), seen[:, :, 1 - self.taps :]
+        return self.output(y.transpose(2, 3).flatten(3)), seen[:, :, -self.reach :]
 
 
 def banded(rows: Tensor) -> Tensor:
@@ -128,28 +136,28 @@ class Residual(nn.Module):
 class Layer(nn.Module):
     """Look back at the caption, look at the four contexts, then feed forward."""
 
-    def __init__(self, config: Config, widths: dict[str, int], taps: int) -> None:
+    def __init__(self, config: Config, widths: dict[str, int], taps: int, reach: int = 0) -> None:
         super().__init__()
         self.mixer = (
             DynamicConvolution(config, taps)
             if config.mixer == "convolution"
-            else SelfAttention(config, config.width)
+            else SelfAttention(config, config.width, reach)
         )
         self.cross = nn.ModuleDict({name: CrossAttention(config, widths[name]) for name in widths})
-        self.join = nn.Linear(len(widths) * config.width, config.width)
+        self.join = Linear(len(widths) * config.width, config.width)
         self.feed_forward = nn.Sequential(
-            nn.Linear(config.width, config.feed_forward),
+            Linear(config.width, config.feed_forward),
             nn.GELU() if config.activation == "gelu" else nn.ReLU(),
-            nn.Linear(config.feed_forward, config.width),
+            Linear(config.feed_forward, config.width),
         )
         blocks = ("mixer", *widths, "feed_forward")
         self.after = nn.ModuleDict({block: Residual(config) for block in blocks})
 
     def forward(
-        self, x: Tensor, contexts: dict[str, Keys], past: Tensor | None
+        self, x: Tensor, contexts: dict[str, Keys], past: Tensor | None, start: Start = None
     ) -> tuple[Tensor, Tensor]:
         # ConCaps eq. 3: mix each token with those before it
-        mixed, past = self.mixer(x, past)
+        mixed, past = self.mixer(x, past, start)
         x = self.after["mixer"](x, mixed)
         # ConCaps eq. 4: attend to the text, the image, the faces and the objects, and join the four
         views = []
@@ -166,12 +174,14 @@ class Decoder(nn.Module):
         super().__init__()
         self.tokens, self.max_tokens, self.add_words = tokens, config.max_tokens, config.add_words
         self.embedding = nn.Embedding(tokens.size, config.width)
-        self.positions = nn.Embedding(len(tokens.prompt) + config.max_tokens + 1, config.width)
+        longest = len(tokens.prompt) + config.max_tokens + 1
+        self.positions = nn.Embedding(longest, config.width)
         for table in (self.embedding, self.positions):
             nn.init.normal_(table.weight, std=config.width**-0.5)  # logits start near unit size
         self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
         taps = [KERNELS[min(i, len(KERNELS) - 1)] for i in range(config.layers)]
-        self.layers = nn.ModuleList(Layer(config, widths, each) for each in taps)
+        self.layers = nn.ModuleList(Layer(config, widths, each, longest) for each in taps)
+        self.banned = nn.Buffer(torch.tensor(tokens.banned, dtype=torch.long), persistent=False)
 
     def remember(self, contexts: dict[str, Context]) -> Memory:
         """Project the contexts' keys and values, once for all captions and all steps."""
@@ -182,20 +192,26 @@ class Decoder(nn.Module):
         ]
 
     def forward(
-        self, tokens: Tensor, memory: Memory, past: Past | None = None, start: int = 0
+        self, tokens: Tensor, memory: Memory, past: Past | None = None, start: Tensor | int = 0
     ) -> tuple[Tensor, Past]:
         """ConCaps eq. 2: (B, N, T) tokens -> (B, N, T, D) states, and the new `past`.
 
         When decoding, `past` holds the caption's first `start` tokens, and these come next.
         Captions are padded on the right, where no real token looks, so they need no mask.
         """
-        positions = self.positions.weight[start : start + tokens.shape[2]]
+        positions = self.positions(start + torch.arange(tokens.shape[2], device=tokens.device))
         x = self.dropout(self.norm(self.embedding(tokens) + positions))
         present = []
         for i, layer in enumerate(self.layers):
-            x, kept = layer(x, memory[i], past[i] if past else None)
+            x, kept = layer(x, memory[i], past[i] if past else None, start)
             present.append(kept)
         return x, present
+
+    def at_full_length(self, past: Past) -> Past:
+        """Padded on the left, so that it keeps one shape as tokens come in, which a graph needs."""
+        layers: Any = self.layers
+        room = (layer.mixer.reach - kept.shape[2] for layer, kept in zip(layers, past))
+        return [F.pad(kept, (0, 0, more, 0)) for kept, more in zip(past, room)]
 
     def logits(self, states: Tensor) -> Tensor:
         """ConCaps eq. 5, before the softmax: (..., D) -> (..., V), in fp32."""
@@ -208,8 +224,8 @@ class Decoder(nn.Module):
         """
         if not self.add_words:
             return end_state
-        special = captions.new_tensor([*self.tokens.banned, self.tokens.end])
-        real = ~torch.isin(captions, special)[..., None]  # (B, N, T, 1)
+        special = (captions[..., None] == self.banned).any(3) | (captions == self.tokens.end)
+        real = ~special[..., None]  # (B, N, T, 1)
         words = self.norm(self.embedding(captions)) * real
         return end_state + words.sum(2) / real.sum(2).clamp(min=1).sqrt()  # + Σ_t word_t / √T
 
@@ -218,5 +234,5 @@ def generation_loss(decoder: Decoder, states: Tensor, captions: Tensor) -> Tenso
     """ConCaps eq. 6: -log p(word | the true words before it, contexts), averaged over words."""
     first = len(decoder.tokens.prompt)
     states, targets = states[:, first - 1 : -1], captions[:, first:]  # (B, T, D), (B, T)
-    real = targets != decoder.tokens.pad
-    return F.cross_entropy(decoder.logits(states[real]), targets[real])
+    logits = decoder.logits(states).flatten(0, 1)  # (B · T, V)
+    return F.cross_entropy(logits, targets.flatten(), ignore_index=decoder.tokens.pad)

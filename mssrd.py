@@ -23,9 +23,12 @@ from torch import Tensor, nn
 
 from beam import penalise_trigrams
 from encoders import Context
-from support.device import in_fp32, without_dropout
+from support.device import without_dropout
+from support.graphs import compiled_for, until_done
 from support.presets import Config
-from support.recurrence import both_directions, unrolled
+from support.products import Linear
+from support.recurrence import both_directions, lengthen_memory, one_direction, unrolled
+from support.sampling import draw, habits
 from support.vocabulary import Tokens
 
 SELECTION_SCALE = Config.selection_scale  # the same at every step, it can saturate the LSTM
@@ -45,14 +48,14 @@ class TopDown(nn.Module):
             return nn.Sequential(layer, nn.ReLU(), nn.Dropout(config.dropout))
 
         self.embedding = activated(nn.Embedding(tokens.size, width))
-        self.scene = activated(nn.Linear(region_width, width))
-        self.regions = activated(nn.Linear(region_width, width))
+        self.scene = activated(Linear(region_width, width))
+        self.regions = activated(Linear(region_width, width))
         self.attention_lstm = nn.LSTMCell(3 * width, width)
-        self.key, self.query = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-        self.score = nn.Linear(width, 1, bias=False)
+        self.key, self.query = Linear(width, width), Linear(width, width, bias=False)
+        self.score = Linear(width, 1, bias=False)
         self.language_lstm = nn.LSTMCell(2 * width, width)
         lengthen_memory(self.language_lstm.bias_hh, config.max_tokens)
-        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
+        self.dropout, self.output = nn.Dropout(config.dropout), Linear(width, tokens.size)
 
     def start(self, regions: Context) -> State:
         features, mask = regions
@@ -74,17 +77,6 @@ class TopDown(nn.Module):
             outputs.append(h2)
         logits = self.output(self.dropout(torch.stack(outputs, 1))).float()
         return logits, (scene, keys, values, mask, h1, c1, h2, c2)
-
-
-@torch.no_grad()
-def lengthen_memory(bias: Tensor, span: int) -> None:
-    """Make a quarter of an LSTM's cells start out slow to forget, for up to `span` words.
-
-    A paragraph must end after the right number of sentences, which takes cells that can count.
-    """
-    let_in, keep, _, _ = (each[: len(each) // 4] for each in bias.chunk(4))
-    keep.uniform_(1, span).log_()
-    let_in.copy_(-keep)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
@@ -168,12 +160,12 @@ class ReDecoder(nn.Module):
         self.embedding = nn.Embedding(tokens.size, width)
         nn.init.normal_(self.embedding.weight, std=0.3)  # or the words drown out the selection
         self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
-        self.project = nn.Linear(region_width, width, bias=False)  # W_v
-        self.first_state = nn.Linear(fused, width)
-        self.reminder = nn.Linear(fused, width)
+        self.project = Linear(region_width, width, bias=False)  # W_v
+        self.first_state = Linear(fused, width)
+        self.reminder = Linear(fused, width)
         self.lstm = nn.LSTM(width, width, batch_first=True)
         lengthen_memory(self.lstm.get_parameter("bias_hh_l0"), config.max_tokens)
-        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
+        self.dropout, self.output = nn.Dropout(config.dropout), Linear(width, tokens.size)
 
     def read(self, draft: Tensor) -> Context:
         """E: the Bi-GRU's two states at each word, averaged."""
@@ -208,9 +200,17 @@ class ReDecoder(nn.Module):
         """The LSTM. Each step reads the selection, or it would fade."""
         reminder, hidden, cell = state
         inputs = self.dropout(self.embedding(words)) + reminder[:, None]
-        with in_fp32(words):
-            outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
+        outputs, (hidden, cell) = one_direction(self.lstm, inputs, (hidden, cell))
         return outputs, (reminder, hidden, cell)
+
+
+class Writing(NamedTuple):
+    """Paragraphs, between two words."""
+
+    words: Tensor  # (B, T): padding, then <s> and the words so far, so that T never changes
+    length: Tensor  # how many words so far
+    done: Tensor  # (B, 1)
+    state: State
 
 
 class MSSRD(nn.Module):
@@ -235,6 +235,7 @@ class MSSRD(nn.Module):
             self.again = redecoder(config, tokens, region_width)
         self.centre = nn.Buffer(torch.zeros(region_width))
         self.spread = nn.Buffer(torch.ones(()))
+        self.banned = nn.Buffer(torch.tensor(tokens.banned, dtype=torch.long), persistent=False)
 
     @torch.no_grad()
     def calibrate(self, regions: Tensor, words: Tensor) -> None:
@@ -271,38 +272,39 @@ class MSSRD(nn.Module):
     @torch.no_grad()
     def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
         """Word by word: by sampling, or greedily with the trigram penalty."""
-        words = self.prompt(state[0])
-        done = torch.zeros_like(words, dtype=torch.bool)
-        while not done.all():
-            logits, state = decoder(words[:, -1:], state)
-            length = words.shape[1] - 1  # <s> does not count
-            scores = self.allowed(logits, length)[:, 0]
-            if length == self.config.max_tokens:
-                word = torch.full_like(done, self.tokens.end, dtype=torch.long)
-            elif sample:
-                word = draw(scores / self.config.scst_temperature)
-            else:
-                scores = penalise_trigrams(scores, words, self.config.repeat_penalty)
-                word = scores.argmax(1, keepdim=True)
-            if self.config.end_soon and length >= self.config.min_tokens > 0:
-                word = word.masked_fill(words[:, -1:] == self.tokens.stop, self.tokens.end)
-            words = torch.cat([words, word.masked_fill(done, self.tokens.pad)], 1)
-            done |= word == self.tokens.end
-        return words[:, 1:]
+        limit, prompt = self.config.max_tokens + 1, self.prompt(state[0])
+        words, done = F.pad(prompt, (limit - 1, 0), value=self.tokens.pad), prompt < 0
+        empty = Writing(words, words.new_zeros(()), done, state)
+        return torch.cat(until_done(self.next_word, empty, limit, decoder, sample), 1)
+
+    def next_word(self, old: Writing, decoder: nn.Module, sample: bool) -> tuple[Writing, Tensor]:
+        config, tokens, last = self.config, self.tokens, old.words[:, -1:]
+        logits, state = decoder(last, old.state)
+        scores = self.allowed(logits, old.length)[:, 0]  # (B, V)
+        if sample:
+            word = draw(scores / config.scst_temperature)
+        else:
+            word = penalise_trigrams(scores, old.words, config.repeat_penalty).argmax(1, True)
+        must_end = old.length == config.max_tokens
+        if config.end_soon and config.min_tokens:
+            must_end = must_end | (old.length >= config.min_tokens) & (last == tokens.stop)
+        word = word.masked_fill(must_end, tokens.end).masked_fill(old.done, tokens.pad)
+        words, done = torch.cat([old.words[:, 1:], word], 1), old.done | (word == tokens.end)
+        return Writing(words, old.length + 1, done, state), word
 
     def prompt(self, batch: Tensor) -> Tensor:
-        return torch.tensor(self.tokens.prompt, device=batch.device).expand(len(batch), 1)
+        return torch.full((len(batch), 1), self.tokens.prompt[0], device=batch.device)
 
     def inputs(self, paragraph: Tensor) -> Tensor:
         """What a decoder reads to predict `paragraph`: <s>, then all but its last word."""
         return torch.cat([self.prompt(paragraph), paragraph[:, :-1]], 1)
 
-    def allowed(self, logits: Tensor, start: int = 0) -> Tensor:
+    def allowed(self, logits: Tensor, start: Tensor | int = 0) -> Tensor:
         """Bar the banned tokens, and </s> before `min_tokens`. The logits begin at word `start`."""
-        banned = torch.tensor(self.tokens.banned, device=logits.device)
-        logits = logits.index_fill(-1, banned, -inf)
-        shortest = min(self.config.min_tokens, self.config.max_tokens)
-        logits[..., : max(0, shortest - start), self.tokens.end] = -inf
+        logits = logits.index_fill(-1, self.banned, -inf)
+        length = start + torch.arange(logits.shape[-2], device=logits.device)
+        too_soon = length < min(self.config.min_tokens, self.config.max_tokens)
+        logits[..., self.tokens.end].masked_fill_(too_soon, -inf)
         return logits
 
     def cross_entropy(
@@ -332,9 +334,10 @@ class MSSRD(nn.Module):
         if not chance:
             return inputs
         inputs, swap = inputs.clone(), torch.rand_like(inputs, dtype=torch.float) < chance
+        read = compiled_for(decoder, decoder)
         for t in range(1, inputs.shape[1]):
-            logits, state = decoder(inputs[:, t - 1 : t], state)
-            inputs[swap[:, t], t] = draw(logits[swap[:, t], 0])[:, 0]
+            logits, state = read(inputs[:, t - 1 : t], state)
+            inputs[:, t] = draw(logits[:, 0])[:, 0].where(swap[:, t], inputs[:, t])
         return inputs
 
     def self_critical(
@@ -374,24 +377,8 @@ class MSSRD(nn.Module):
         return [[word for word in row if word != self.tokens.pad] for row in paragraphs.tolist()]
 
 
-def draw(logits: Tensor) -> Tensor:
-    """One word from each row's distribution, by inverting its running sum: (B, V) -> (B, 1)."""
-    running = logits.softmax(1).cumsum(1)
-    point = (1 - torch.rand_like(running[:, :1])) * running[:, -1:]
-    return torch.searchsorted(running, point).clamp(max=logits.shape[1] - 1)
-
-
 def policy_loss(logits: Tensor, sample: Tensor, advantage: Tensor, tokens: Tokens) -> Tensor:
     """MSSRD eq. 3: -(r(sample) - r(greedy)) · log p(sample), a mean by word."""
-    real = sample != tokens.pad
-    surprise = F.cross_entropy(logits[real], sample[real], reduction="none")  # -log p, by word
-    return (advantage[:, None].expand_as(sample)[real] * surprise).mean()
-
-
-def habits(paragraphs: list[list[int]]) -> dict[str, Tensor]:
-    """The two things that SCST is known to distort, as means over the paragraphs."""
-    trigrams = [list(zip(words, words[1:], words[2:])) for words in paragraphs]
-    return {
-        "length": torch.tensor([len(words) - 1.0 for words in paragraphs]).mean(),
-        "repeated_trigrams": torch.tensor([float(len(t) - len(set(t))) for t in trigrams]).mean(),
-    }
+    words = logits.flatten(0, 1), sample.flatten()
+    surprise = F.cross_entropy(*words, ignore_index=tokens.pad, reduction="none")  # -log p, by word
+    return (advantage[:, None] * surprise.view_as(sample)).sum() / (sample != tokens.pad).sum()

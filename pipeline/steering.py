@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from support.device import moved
 from support.presets import Config
 from support.vocabulary import BytePairs
 
@@ -48,9 +49,11 @@ class Steering:
         self.rarity[self.tokens.pad] = 0
 
     def __call__(self, scores: Tensor, written: Tensor) -> Tensor:
-        """(B, C, V) log-probabilities of the word that follows the (B, C, T) written ones."""
-        early = (written.shape[2] < self.shortest)[:, None].to(scores.device)
+        """(B, C, V) log-probabilities of the next word. `written` is padding, then the tokens."""
+        shortest, rarity = (moved(each, scores.device) for each in (self.shortest, self.rarity))
+        early = (written != self.tokens.pad).sum(2) < shortest[:, None]
         scores[..., self.tokens.end].masked_fill_(early, -inf)
-        scores[..., self.brackets] -= BRACKET_COST * bool(self.config.length_share)
-        echoes = self.config.echo_penalty * self.rarity.to(scores.device)[written]
+        for bracket in {*self.brackets}:
+            scores[..., bracket] -= BRACKET_COST * bool(self.config.length_share)
+        echoes = self.config.echo_penalty * rarity[written]
         return scores.scatter_add_(2, written, -echoes)

@@ -5,14 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from support.console import UserError
 
 Value = TypeVar("Value")
 CPU = torch.device("cpu")
-LARGE = 2**20  # weights; below this, a call to oneDNN costs more than it saves
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -70,20 +68,6 @@ def cast_for_amp(frozen: nn.Module, device: torch.device, cpu_amp: bool = False)
 def in_fp32(x: Tensor | torch.device) -> torch.autocast:
     """No AMP. Under it, cuDNN runs an RNN in fp16, not bf16, and loses its gradients."""
     return torch.autocast((x.device if isinstance(x, Tensor) else x).type, enabled=False)
-
-
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """`F.linear`. For one word's few rows and a large matrix, oneDNN halves an x86 CPU's time."""
-    plain_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if plain_fp32 and weight.numel() >= LARGE and not torch.is_grad_enabled() and has_onednn():
-        rows = F.linear(x.reshape(-1, x.shape[-1]).to_mkldnn(), weight).to_dense()
-        return rows.view(*x.shape[:-1], len(weight))
-    return F.linear(x, weight)
-
-
-def has_onednn() -> bool:
-    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return x86 and torch.backends.mkldnn.is_available()
 
 
 @contextmanager

@@ -37,6 +37,7 @@ MOVES = {  # a module, or module:name
     "sources.table1": "sources.corpus_statistics",
     "support.captions_file": "sources.captions_file",
     "support.captions_file:LINE_END": "sources.files:LINE_END",
+    **{f"support.device:{n}": f"support.products:{n}" for n in ("LARGE", "linear", "has_onednn")},
     "support.presets:setting": "support.settings:setting",
     "support.training:Trainer": "train:Trainer",
 }

@@ -1,4 +1,4 @@
-"""Quicker backward passes for RNNs on a CPU.
+"""Starting and running RNNs, with quicker backward passes on a CPU.
 
 For an LSTM cell that is called word by word, autograd makes a whole weight gradient at every word,
 and adds them up, which costs more than the LSTM itself. Here each word only keeps its input and its
@@ -12,9 +12,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from support.device import in_fp32, linear
+from support.device import in_fp32
+from support.products import linear
 
 Pair = tuple[Tensor, Tensor]
+
+
+@torch.no_grad()
+def lengthen_memory(bias: Tensor, span: int) -> None:
+    """Make a quarter of an LSTM's cells start out slow to forget, for up to `span` words.
+
+    A paragraph must end after the right number of sentences, which takes cells that can count.
+    """
+    let_in, keep, _, _ = (each[: len(each) // 4] for each in bias.chunk(4))
+    keep.uniform_(1, span).log_()
+    let_in.copy_(-keep)
 
 
 def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
@@ -40,6 +52,16 @@ def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
         return let_out.sigmoid() * memory.tanh(), memory
 
     return step
+
+
+def one_direction(lstm: Any, x: Tensor, state: Pair) -> tuple[Tensor, Pair]:
+    """`lstm(x, state)`, in fp32. A lone word goes through a cell, which can be compiled."""
+    with in_fp32(x):
+        if x.shape[1] > 1:
+            return lstm(x, state)
+        weights = lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0, lstm.bias_hh_l0
+        hidden, cell = torch.lstm_cell(x[:, 0], (state[0][0], state[1][0]), *weights)
+        return hidden[:, None], (hidden[None], cell[None])
 
 
 def both_directions(gru: nn.GRU, x: Tensor, lengths: Tensor) -> Tensor:
@@ -85,4 +107,4 @@ class _SumOverWords(torch.autograd.Function):
     def backward(ctx: Any, _: Tensor) -> Any:
         inputs, gradients = (torch.cat(side) for side in zip(*ctx.kept))
         ctx.kept.clear()
-        return gradients.T @ inputs, None
+        return linear(gradients.T, inputs.T), None

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from support.device import CPU, LARGE, autocast, linear
+from support.device import CPU, autocast
+from support.products import LARGE, linear
 
 WEIGHT = torch.randn(LARGE // 64 + 1, 64, generator=torch.Generator().manual_seed(0))
 

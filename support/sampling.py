@@ -1,0 +1,20 @@
+"""Drawing words by chance, and what the log says of the paragraphs."""
+
+import torch
+from torch import Tensor
+
+
+def draw(logits: Tensor) -> Tensor:
+    """One word from each row's distribution, by inverting its running sum: (B, V) -> (B, 1)."""
+    running = logits.softmax(1).cumsum(1)
+    point = (1 - torch.rand_like(running[:, :1])) * running[:, -1:]
+    return torch.searchsorted(running, point).clamp(max=logits.shape[1] - 1)
+
+
+def habits(paragraphs: list[list[int]]) -> dict[str, Tensor]:
+    """The two things that SCST is known to distort, as means over the paragraphs."""
+    trigrams = [list(zip(words, words[1:], words[2:])) for words in paragraphs]
+    return {
+        "length": torch.tensor([len(words) - 1.0 for words in paragraphs]).mean(),
+        "repeated_trigrams": torch.tensor([float(len(t) - len(set(t))) for t in trigrams]).mean(),
+    }
