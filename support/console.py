@@ -72,7 +72,7 @@ def printable(text: str) -> str:
 
 def progress(*args: object, **kwargs: object) -> tqdm:
     """A progress bar on standard error. Into a log file it writes twice a minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
+    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
     style = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
     return tqdm(*args, **style | {"disable": not speaks()} | kwargs)
 
