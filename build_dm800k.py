@@ -1,4 +1,4 @@
-"""Build DM800K (ConCaps §4) from Daily Mail pages. docs/pages.md describes the steps."""
+"""Build DM800K (ConCaps §4) from Daily Mail pages. docs/data.md describes the steps."""
 
 import shlex
 from pathlib import Path

@@ -6,7 +6,7 @@ The two papers prepare text in different ways, and their scores cannot be compar
     coco (MSSRD)    lower case, PTB tokens           "U.S." -> u.s.   "Nasa's" -> nasa 's
 
 Reported scores come from pycocoevalcap, as in the papers, and are × 100. What both papers call
-CIDEr is CIDEr-D; `CiderD` spells it out, as the reward for SCST. More in docs/scoring.md.
+CIDEr is CIDEr-D; `CiderD` spells it out, as the reward for SCST. More in docs/results.md.
 """
 
 import math

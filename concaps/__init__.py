@@ -1,4 +1,4 @@
-"""ConCaps and MSSRD from Python (docs/python.md). A keyword is a flag of the matching command."""
+"""ConCaps and MSSRD from Python (docs/captioning.md). A keyword is a flag of its command."""
 
 from os import PathLike, fspath
 from typing import Any

@@ -1,4 +1,4 @@
-"""The docs stay true: their equation tables, their links, and the README's commands."""
+"""The docs stay true: the functions that they name, their links, and the README's commands."""
 
 import ast
 import importlib
@@ -48,6 +48,20 @@ def test_every_equation_is_at_the_function_that_its_table_names(paper):
         assert len(lines) <= SLIDE, name
 
 
+def test_the_walk_through_a_step_names_functions_that_exist():
+    page = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    rows = re.findall(r"\| `([\w/]+\.py)` \| `([\w.]+)` \|$", page, re.M)
+    assert {"train.py", "coherence.py", "mssrd.py"} <= {file for file, _ in rows}
+    for file, name in rows:
+        assert source_of(file, name)
+
+
+def test_the_source_names_only_pages_that_exist():
+    files = [*ROOT.glob("*.py"), *ROOT.glob("[!.]*/*.py"), *ROOT.glob("sources/web/*.py")]
+    named = {page for f in files for page in re.findall(r"docs/\w+\.md", f.read_text("utf-8"))}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
@@ -90,7 +104,8 @@ def test_the_readmes_commands_run_at_a_small_size(tiny, tmp_path, monkeypatch, c
     (tmp_path / "my-article.html").write_text(
         '<h1>Boats</h1><p>They sail far.</p><img src="books/osbooks-sea/media/boat.png">'
     )
-    shutil.copytree(tiny.corpus, tmp_path / "corpora/toy")
+    for name in ("toy", "toy-shop"):
+        shutil.copytree(tiny.corpus, tmp_path / "corpora" / name)
     monkeypatch.setattr(openstax, "fetch", lambda _: book)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")  # no Java, which is slow to start

@@ -1,4 +1,4 @@
-"""The user's own articles: HTML, Markdown or Word files with pictures (docs/pages.md)."""
+"""The user's own articles: HTML, Markdown or Word files with pictures (docs/captioning.md)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
