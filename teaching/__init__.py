@@ -1,0 +1,1 @@
+"""A course on the two papers: notebooks to project, and assignments that mark themselves."""
