@@ -1,5 +1,10 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+PY := .venv/Scripts/python
+else
 PYTHON ?= python3
 PY := .venv/bin/python
+endif
 PRESET ?= small
 ROWS ?= all
 

@@ -66,7 +66,7 @@ def word_level(
         return steer(log_probs.add_(bias), old.written)  # (B, C, V)
 
     first = empty_beams(decoder, memory)
-    ended = until_done(extend, first, decoder.max_tokens + 1, decoder, memory, score, beams)
+    ended, _ = until_done(extend, first, decoder.max_tokens + 1, decoder, memory, score, beams)
     ended = [each._replace(tokens=each.tokens[..., -t:]) for t, each in enumerate(ended, 1)]
     found = likeliest(ended, decoder.tokens.pad, ended[-1].tokens.shape[1])
     return found._replace(states=decoder.summary(found.states, found.tokens))

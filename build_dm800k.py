@@ -1,9 +1,8 @@
 """Build DM800K (ConCaps §4) from Daily Mail pages. docs/data.md describes the steps."""
 
-import shlex
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, command, notice, run_command
+from support.console import Parser, UserError, at_least, command, notice, quoted, run_command
 from support.corpus import SPLITS, Corpus, protect_inputs, write_corpus
 from support.flags import add_allow_private
 
@@ -56,7 +55,7 @@ def print_next_step(corpus: Corpus, images: bool) -> None:
     if empty := sorted(set(SPLITS) - {article.split for article in corpus}):
         notice(f"Warning: no article is in {' or '.join(empty)}.")
     if any(picture.path for article in corpus for picture in article.pictures):
-        data = shlex.quote(str(corpus.folder))
+        data = quoted(corpus.folder)
         print(f"Next: {command('train')} --model concaps --data {data} --preset paper")
     else:
         cure = "with the images in reach" if images else "without --no-images"

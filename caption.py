@@ -40,7 +40,7 @@ def make_parser() -> Parser:
     tables.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
     for field in COLUMNS:
         tables.add_argument(f"--{field}-column", metavar="HEADER", help="if it is not recognised")
-    add_decoding_flags(parser)
+    add_decoding_flags(parser, compiled="no")
     return parser
 
 
@@ -64,12 +64,15 @@ def tagger_if_any(config: Config) -> Tagger | None:
 
 def load(args: argparse.Namespace) -> tuple[Any, Any]:
     """The run, and its model."""
+    from pipeline.compiling import compile_model
     from pipeline.trained import load_captioner
     from support.device import choose_device
     from support.runs import Run
 
     run = Run.find(args.run, holding="best.pt")
-    return run, load_captioner(run, choose_device(args.device), **given(args))
+    captioner = load_captioner(run, choose_device(args.device), **given(args))
+    compile_model(captioner.model, captioner.config, bool(args.compile))
+    return run, captioner
 
 
 def describe(

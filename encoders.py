@@ -17,14 +17,14 @@ from functools import cached_property
 from math import isqrt
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image, Resampling
+from PIL.Image import Image
 from torch import Tensor, nn
 
-from support import pretrained
+from support import detectors, pretrained
 from support.device import autocast, cast_for_amp
+from support.pixels import pooled, processed, resized, standard
 from support.presets import Config
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -41,10 +41,10 @@ class TextEncoder:
     @torch.no_grad()
     def __call__(self, tokens: Tensor, mask: Tensor) -> list[Tensor]:
         """(U, S) tokens -> a list of (U, S, D) states."""
-        device = self.model.device
-        output = self.model(
-            tokens.to(device), mask.to(device), output_hidden_states=self.all_layers
-        )
+        tokens, mask = tokens.to(self.model.device), mask.to(self.model.device)
+        if self.model.config.model_type == "roberta":  # it would wait for a GPU to read a 2-D mask
+            mask = mask[:, None, None].bool()
+        output = self.model(tokens, mask, output_hidden_states=self.all_layers)
         return list(output.hidden_states) if self.all_layers else [output.last_hidden_state]
 
 
@@ -66,33 +66,28 @@ class PictureEncoder:
     def look(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         """(B, height, width, 3) bytes -> the patches, (B, S, D), and the whole picture, (B, D)."""
         if not self.from_hub:
-            maps = self.resnet(standard(scaled.to(self.device), IMAGENET_MEAN, IMAGENET_STD))
+            maps = self.resnet(standard(scaled, IMAGENET_MEAN, IMAGENET_STD, self.device))
             whole = maps.mean((2, 3))
         else:
             mean, std = self.processor.image_mean, self.processor.image_std
             with autocast(self.device, self.config.cpu_amp):
-                output = self.vision(standard(scaled.to(self.device), mean, std))
+                output = self.vision(standard(scaled, mean, std, self.device))
             maps, whole = output.last_hidden_state.float(), output.pooler_output
             if maps.dim() == 3:  # a Transformer's tokens: any class token, then the patches
                 side = isqrt(maps.shape[1])
                 whole = maps[:, 0] if maps.shape[1] > side**2 else whole
                 maps = maps[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
         if self.config.image_grid:
-            maps = F.adaptive_avg_pool2d(maps, self.config.image_grid)  # (B, D, side, side)
+            maps = pooled(maps, self.config.image_grid)  # (B, D, side, side)
         return maps.flatten(2).transpose(1, 2), whole.flatten(1).float()
 
-    @torch.no_grad()
     def find_faces(self, image: Image) -> Tensor:
-        """Encoder 3, first half: MTCNN's boxes, largest first."""
-        if min(image.size) < 20:  # below its smallest face, MTCNN fails
-            return torch.zeros(0, 4)
-        smaller = image.copy()
-        smaller.thumbnail((1600, 1600))  # bounds the memory that a huge photograph takes
-        boxes = self.mtcnn.detect(smaller)[0] if min(smaller.size) >= 20 else None
-        if boxes is None:
-            return torch.zeros(0, 4)
-        boxes = torch.from_numpy(boxes.astype(np.float32))[: self.config.max_faces]
-        return boxes * (image.width / smaller.width)
+        return self.face_boxes([image])[0]
+
+    @torch.no_grad()
+    def face_boxes(self, images: list[Image]) -> list[Tensor]:
+        """Encoder 3, first half: MTCNN's boxes in each image, largest first."""
+        return [boxes[: self.config.max_faces] for boxes in detectors.by_mtcnn(self.mtcnn, images)]
 
     @torch.no_grad()
     def faces(self, crops: list[Image]) -> Tensor:
@@ -101,22 +96,17 @@ class PictureEncoder:
             return self.objects(crops)
         return self.facenet(self.pixels(crops, 160, 160, mean=127.5 / 255, std=128 / 255))
 
-    @torch.no_grad()
     def find_objects(self, image: Image) -> Tensor:
-        """Encoder 4, first half: the boxes of YOLO or DETR, surest first."""
-        size, confidence = self.config.detector_size, self.config.confidence
+        return self.object_boxes([image])[0]
+
+    @torch.no_grad()
+    def object_boxes(self, images: list[Image]) -> list[Tensor]:
+        """Encoder 4, first half: the boxes of YOLO or DETR in each image, surest first."""
         if self.config.detector.endswith(".pt"):
-            options = {"imgsz": size, "conf": confidence, "iou": 0.6, "device": self.device}
-            with pretrained.undisturbed():
-                boxes = self.yolo.predict(image, verbose=False, **options)[0].boxes.xyxy
-            return boxes[: self.config.max_objects].cpu()
-        width, height = (max(32, round(side * size / max(image.size))) for side in image.size)
-        output = self.detr(self.pixels([image], width, height))
-        scores = output.logits[0].softmax(-1)[:, :-1].amax(-1)  # the last class is "no object"
-        order = scores.argsort(descending=True)[: self.config.max_objects]
-        centres, sides = output.pred_boxes[0, order[scores[order] >= confidence]].cpu().split(2, -1)
-        corners = torch.cat([centres - sides / 2, centres + sides / 2], -1)  # (K, 4) in 0..1
-        return corners * torch.tensor(image.size * 2)
+            found = detectors.by_yolo(self.yolo, images, self.config, self.device)
+        else:
+            found = detectors.by_detr(self.detr, images, self.config, self.pixels)
+        return [boxes[: self.config.max_objects] for boxes in found]
 
     @torch.no_grad()
     def objects(self, crops: list[Image]) -> Tensor:
@@ -127,14 +117,7 @@ class PictureEncoder:
 
     def scaled(self, images: list[Image], size: int) -> Tensor:
         """As the image model wants them: (B, height, width, 3) bytes, on the CPU."""
-        if not self.from_hub:
-            return resized(images, size, size)
-        # A strip would become huge if only its short side were scaled.
-        bounded = [
-            i.resize((min(i.width, 4 * i.height), min(i.height, 4 * i.width))) for i in images
-        ]
-        ready = self.processor(bounded, do_rescale=False, do_normalize=False, return_tensors="pt")
-        return ready.pixel_values.permute(0, 2, 3, 1).byte()
+        return processed(images, self.processor) if self.from_hub else resized(images, size, size)
 
     def pixels(
         self,
@@ -145,7 +128,7 @@ class PictureEncoder:
         std: Any = IMAGENET_STD,
     ) -> Tensor:
         """Scale and standardise: (B, 3, height, width)."""
-        return standard(resized(images, width, height).to(self.device), mean, std)
+        return standard(resized(images, width, height), mean, std, self.device)
 
     @cached_property
     def vision(self) -> Any:
@@ -165,7 +148,8 @@ class PictureEncoder:
     def mtcnn(self) -> Any:
         from facenet_pytorch import MTCNN
 
-        return MTCNN(keep_all=True, select_largest=True, device=self.device).eval()
+        device = "cpu" if self.device.type == "mps" else self.device  # see `pooled`
+        return MTCNN(keep_all=True, select_largest=True, device=device).eval()
 
     @cached_property
     def facenet(self) -> nn.Module:
@@ -178,16 +162,6 @@ class PictureEncoder:
     @cached_property
     def yolo(self) -> Any:
         return pretrained.load_yolo(self.config.detector)
-
-
-def resized(images: list[Image], width: int, height: int) -> Tensor:
-    arrays = [np.asarray(image.resize((width, height), Resampling.BILINEAR)) for image in images]
-    return torch.from_numpy(np.stack(arrays))
-
-
-def standard(scaled: Tensor, mean: Any, std: Any) -> Tensor:
-    values = scaled / 255
-    return ((values - values.new_tensor(mean)) / values.new_tensor(std)).permute(0, 3, 1, 2)
 
 
 class Context(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any
 
 from metrics import check_lengths
 from pipeline import evaluation
+from pipeline.compiling import compile_model
 from pipeline.concaps import tagger_for
 from pipeline.examples import select
 from pipeline.features import PictureFeatures
@@ -48,6 +49,7 @@ def score_run(args: argparse.Namespace) -> Outcome:
     else:
         run = Run.find(args.run, holding="best.pt")
         captioner = load_captioner(run, device, **given(args))
+        compile_model(captioner.model, captioner.config, args.compile)
         config, data, pictures = captioner.config, captioner.setup.data, captioner.inputs.pictures
         model, system = config.model, trained(captioner, args.decode)
         result = {"system": model, "run": str(run.folder), "decode": decoding(model, args.decode)}

@@ -28,7 +28,7 @@ from support.graphs import compiled_for, until_done
 from support.presets import Config
 from support.products import Linear
 from support.recurrence import both_directions, lengthen_memory, one_direction, unrolled
-from support.sampling import draw, habits
+from support.sampling import draw, habits, true_rows
 from support.vocabulary import Tokens
 
 SELECTION_SCALE = Config.selection_scale  # the same at every step, it can saturate the LSTM
@@ -272,10 +272,13 @@ class MSSRD(nn.Module):
     @torch.no_grad()
     def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
         """Word by word: by sampling, or greedily with the trigram penalty."""
-        limit, prompt = self.config.max_tokens + 1, self.prompt(state[0])
-        words, done = F.pad(prompt, (limit - 1, 0), value=self.tokens.pad), prompt < 0
-        empty = Writing(words, words.new_zeros(()), done, state)
-        return torch.cat(until_done(self.next_word, empty, limit, decoder, sample), 1)
+        limit, pad, end = self.config.max_tokens, self.tokens.pad, self.tokens.end
+        words = F.pad(self.prompt(state[0]), (limit - 1, 0), value=pad)
+        empty = Writing(words, words.new_zeros(()), words[:, -1:] == end, state)
+        written, ended = until_done(self.next_word, empty, limit, decoder, sample)
+        if not ended:  # a paragraph is closed at the limit
+            written.append(torch.where((written[-1] == end) | (written[-1] == pad), pad, end))
+        return torch.cat(written, 1)
 
     def next_word(self, old: Writing, decoder: nn.Module, sample: bool) -> tuple[Writing, Tensor]:
         config, tokens, last = self.config, self.tokens, old.words[:, -1:]
@@ -285,10 +288,10 @@ class MSSRD(nn.Module):
             word = draw(scores / config.scst_temperature)
         else:
             word = penalise_trigrams(scores, old.words, config.repeat_penalty).argmax(1, True)
-        must_end = old.length == config.max_tokens
         if config.end_soon and config.min_tokens:
-            must_end = must_end | (old.length >= config.min_tokens) & (last == tokens.stop)
-        word = word.masked_fill(must_end, tokens.end).masked_fill(old.done, tokens.pad)
+            enough = (old.length >= config.min_tokens) & (last == tokens.stop)
+            word = word.masked_fill(enough, tokens.end)
+        word = word.masked_fill(old.done, tokens.pad)
         words, done = torch.cat([old.words[:, 1:], word], 1), old.done | (word == tokens.end)
         return Writing(words, old.length + 1, done, state), word
 
@@ -334,10 +337,10 @@ class MSSRD(nn.Module):
         if not chance:
             return inputs
         inputs, swap = inputs.clone(), torch.rand_like(inputs, dtype=torch.float) < chance
-        read = compiled_for(decoder, decoder)
+        read, swapped = compiled_for(decoder, decoder), true_rows(swap)
         for t in range(1, inputs.shape[1]):
             logits, state = read(inputs[:, t - 1 : t], state)
-            inputs[:, t] = draw(logits[:, 0])[:, 0].where(swap[:, t], inputs[:, t])
+            inputs[swapped[t], t] = draw(logits[swapped[t], 0])[:, 0]
         return inputs
 
     def self_critical(

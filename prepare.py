@@ -2,11 +2,10 @@
 
 import argparse
 import re
-import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, command, notice, run_command
+from support.console import Parser, UserError, at_least, command, notice, quoted, run_command
 from support.corpus import SPLITS, Corpus, CorpusWriter, image_keys, protect_inputs, write_corpus
 from support.flags import add_allow_private
 
@@ -160,7 +159,7 @@ def summarise(args: argparse.Namespace) -> None:
         print(f"No picture has an image file, so nothing can be trained yet. {how_to_add(args)}")
     elif usable < pictures.total():
         print(f"{pictures.total() - usable:,} picture(s) have no image file; training skips them.")
-    data = f"--data {shlex.quote(str(args.out))}"
+    data = f"--data {quoted(args.out)}"
     if captions and (with_text or not descriptions):  # ConCaps lives on an article's text
         preset = f" --preset {CONCAPS_PRESETS[args.kind]}" if args.kind in CONCAPS_PRESETS else ""
         print(f"Next: {command('train')} --model concaps {data}{preset}")

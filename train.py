@@ -4,7 +4,7 @@ Read from the top: what each paper minimises, then the loop that they share, the
 `Trainer.update` is one training step. pipeline/ turns a corpus into the tensors that it reads.
 """
 
-from support.console import UserError, command, notice, progress, run_command
+from support.console import UserError, command, notice, progress, quoted, run_command
 from support.flags import STAGE_0, given
 from support.flags import training_parser as make_parser
 
@@ -12,10 +12,8 @@ if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for Py
     run_command(make_parser().parse_args)
 
 import argparse
-import json
 import math
-import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from functools import partial
@@ -27,17 +25,19 @@ import torch
 from torch import Tensor, nn
 
 from pipeline import concaps, mssrd
+from pipeline.compiling import compile_model
 from pipeline.drafts import frozen_run, with_target
 from pipeline.examples import Split, select
 from sources.toy import is_toy
 from sources.toy_shop import default_corpus
-from support import parallel
+from support import parallel, training
 from support.corpus import Corpus
-from support.device import autocast, choose_device, half_precision
+from support.device import autocast, choose_device, half_precision, moved
+from support.graphs import explained, is_compiled
 from support.parallel import from_first
 from support.presets import Config, flag, preset, refuse_foreign
 from support.runs import Run
-from support.training import Phase, Task, Watch, stop_requests
+from support.training import Log, Phase, Task, Watch, stop_requests
 from support.workers import loaded, worker_count
 
 MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner", *STAGE_0)
@@ -50,12 +50,8 @@ def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bo
     def terms(batch: Any, step: int) -> dict[str, Tensor]:
         return data.model(*data.tensors(batch, step))  # eq. 13: ConCaps.forward in coherence.py
 
-    def clip(weights: list[nn.Parameter]) -> None:
-        for together in [[weight] for weight in weights] if config.clip_each else [weights]:
-            nn.utils.clip_grad_norm_(together, config.clip)
-
-    rate = partial(concaps.learning_rate, config)
-    return data.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6))
+    rate, clip = partial(concaps.learning_rate, config), partial(training.clip_norms, config)
+    return data.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6, by_norms=True))
 
 
 def mssrd_task(inputs: mssrd.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
@@ -94,7 +90,7 @@ class Trainer:
         self.weights = [weight for weight in task.model.parameters() if weight.requires_grad]
         self.scaler = torch.amp.GradScaler(enabled=half_precision(device) == torch.float16)
         self.total = sum(phase.steps for phase in task.phases)
-        self.step, self.best, self.watch = 0, -math.inf, Watch()
+        self.step, self.best, self.watch = 0, -math.inf, Watch(self.scaler)
         self.optimizer = self.new_optimizer()
         if last := from_first(self.last_checkpoint):
             self.step, self.best = last["step"], last["best"]
@@ -110,23 +106,21 @@ class Trainer:
         mine = parallel.turns(task.batches, self.step, self.total, config.accumulate)
         with (
             stop_requests() as stop,
-            nullcontext() if parallel.rank() else self.run.open_log(self.step) as log,
+            nullcontext() if parallel.rank() else self.run.open_log(self.step) as file,
             progress(initial=self.step, total=self.total) as bar,
+            closing(Log(file, bar)) as log,
             closing(loaded(task.load, mine, self.workers, self.device)) as batches,
         ):
             while self.step < self.total:
                 phase, step = self.phase()
                 values = self.update(phase, step, *islice(batches, config.accumulate))
                 self.step += 1
-                bar.set_postfix(phase=phase.name, loss=values["loss"], refresh=False)
-                bar.update()
+                log.add(self.step, phase.name, values)
 
                 phase_over = step + 1 == phase.steps
                 due = phase_over or (step + 1) % config.validate_every == 0
                 if due:
-                    values |= from_first(self.validate)
-                if log:
-                    log.write(json.dumps({"step": self.step, "phase": phase.name} | values) + "\n")
+                    log.flush(**from_first(self.validate))
                 if phase_over and self.step < self.total:  # the next starts from the best weights
                     task.model.load_state_dict(
                         from_first(lambda: self.run.load("best.pt"))["model"]
@@ -135,23 +129,24 @@ class Trainer:
 
                 stopping = parallel.anywhere(stop.is_set())
                 if due or stopping:
+                    log.flush()
                     from_first(self.save_last)
                 if stopping:
-                    notice(f"Saved step {self.step}. To go on: --resume --out {self.run.folder}")
+                    folder = quoted(self.run.folder)
+                    notice(f"Saved step {self.step}. To go on: --resume --out {folder}")
                     raise KeyboardInterrupt
 
-    def update(self, phase: Phase, step: int, batch: Any, *more: Any) -> dict[str, Any]:
+    def update(self, phase: Phase, step: int, batch: Any, *more: Any) -> Mapping[str, Any]:
         """One training step. A loss or a gradient that is not finite never reaches the weights."""
         rate = self.optimizer.param_groups[0]["lr"] = phase.rate(step)
         values = self.gradients(phase, step, (batch, *more))
-        if math.isfinite(values["loss"] + values["gradient_norm"]):
-            if self.task.config.clip:
-                phase.clip(self.weights)
-            self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return self.watch.checked(values, self.step + 1, self.scaler.get_scale()) | {"rate": rate}
+        if self.task.config.clip:
+            known = [self.norms] if phase.by_norms else []
+            phase.clip(self.weights, *known)
+        training.step_if(self.finite, self.optimizer, self.scaler)
+        return self.watch.logged(values, self.step + 1, rate)
 
-    def gradients(self, phase: Phase, step: int, batches: Sequence[Any]) -> dict[str, float]:
+    def gradients(self, phase: Phase, step: int, batches: Sequence[Any]) -> Mapping[str, float]:
         """Forward and backward: the weights get the mean gradient of all processes' batches."""
         config, sums = self.task.config, dict[str, Any]()
         self.task.model.train()
@@ -159,15 +154,18 @@ class Trainer:
         for i, batch in enumerate(batches):
             number = (self.step * len(batches) + i) * parallel.size() + parallel.rank()
             torch.manual_seed(config.seed * 1_000_003 + number + 1)
-            with parallel.averaging(self.call, now=i + 1 == len(batches)):
+            last = i + 1 == len(batches)
+            with parallel.averaging(self.call, now=last), explained(is_compiled(self.task.model)):
                 with autocast(self.device, config.cpu_amp):
                     terms = self.call(partial(phase.terms, batch, step))  # the loss, from above
                 self.scaler.scale(terms["loss"] / len(batches)).backward()
             sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None])
-        values = {name: total.item() / len(batches) for name, total in sums.items()}
-        return parallel.means(values | {"gradient_norm": norm.item()})
+        self.norms = training.gradient_norms(self.weights)
+        means = [moved(total, self.device).float() / len(batches) for total in sums.values()]
+        values = parallel.mean(torch.stack([*means, self.norms.norm()]))
+        self.finite = (values[[*sums].index("loss")] + values[-1]).isfinite()
+        return training.fetched([*sums, "gradient_norm"], values)
 
     def validate(self) -> dict[str, float]:
         """Keep the best weights. With no validation data, the latest count as the best."""
@@ -238,6 +236,7 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
         from_first(lambda: run.create(config, task.setup))
     elif task.setup.tagger != stored["tagger"]:
         raise UserError(f"the run's entities came from {stored['tagger']}; install that tagger")
+    compile_model(task.model, config, args.compile)
     trainer = Trainer(task, run, device, workers)
     notice(
         f"Run {run.folder}: {config.model}, preset {config.preset}, "
@@ -292,7 +291,7 @@ def start(args: argparse.Namespace) -> Path | None:
 
 def main(argv: list[str] | None = None) -> None:
     if folder := start(make_parser().parse_args(argv)):
-        print(f"Trained {folder}. Next: {command('evaluate')} --run {shlex.quote(str(folder))}")
+        print(f"Trained {folder}. Next: {command('evaluate')} --run {quoted(folder)}")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class Model:
 
     def caption(self, *files: _Path, **options: Any) -> list[dict[str, Any]]:
         """What `caption.py --json` prints: an `image` and a `caption` for each picture."""
-        if fixed := {"run", "device"} & options.keys():
+        if fixed := {"run", "device", "compile"} & options.keys():
             raise UserError(f"{min(fixed)} is set when the model is loaded; give it to load()")
         args = _arguments("caption", self._options | options, *files)
         return _import("caption").describe(args, self._loaded)

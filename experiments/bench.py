@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 import time
 from functools import partial
@@ -11,11 +12,13 @@ from typing import Any
 from unittest import mock
 
 from support.console import Parser, UserError, at_least, notice, run_command
-from support.flags import add_device
+from support.flags import add_compile, add_device
 
 PAIRS = {
     "beam_vs_transformers": "times as fast as transformers' beam search",
     "greedy_vs_transformers": "times as fast as transformers' greedy search",
+    "beam_vs_transformers_best": "times as fast as theirs, compiled, with a static cache",
+    "greedy_vs_transformers_best": "times as fast as theirs, compiled, with a static cache",
     "two_level_vs_beam": "times the time of plain beam search",
     "train_share_of_matmul": "of a large matrix product's FLOP/s",
     "paragraph_vs_stepwise": "times as fast as a word-by-word loop",
@@ -40,6 +43,7 @@ def make_parser() -> Parser:
         help="also time the first step on generated corpora of so many image records",
     )
     add_device(parser)
+    add_compile(parser, "on CUDA")
     parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
     return parser
 
@@ -49,7 +53,7 @@ def run_race(race: Any, repeats: int, device: Any) -> dict[str, Any]:
     import torch
 
     def seconds(side: Any) -> float:
-        wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+        wait = torch.cpu.synchronize if device.type == "cpu" else torch.accelerator.synchronize
         wait()
         start = time.perf_counter()
         side()
@@ -57,20 +61,24 @@ def run_race(race: Any, repeats: int, device: Any) -> dict[str, Any]:
         return time.perf_counter() - start
 
     same = race.same(race.ours(), race.other())
+    for side in (race.ours, race.other) * 2 if device.type == "cuda" else ():
+        side()  # a CUDA graph is recorded on its second run
     rounds = [(seconds(race.ours), seconds(race.other)) for _ in range(repeats)]
     ours, other = map(median, zip(*rounds))
     return {"ratio": race.ratio(ours, other), "seconds": [ours, other], "same_answer": same}
 
 
-def peak_gb(device: Any) -> float:
-    """On CUDA, what was reserved since the last call; on a CPU, the process's highest so far."""
-    import resource
-
+def peak_gb(device: Any) -> float | None:
+    """On CUDA, what was reserved since the last call; otherwise, the process's highest so far."""
     import torch
 
     from experiments.timed_training import resident_gb
 
     if device.type != "cuda":
+        if sys.platform == "win32":
+            return None
+        import resource
+
         return resident_gb(resource.getrusage(resource.RUSAGE_SELF))
     peak = torch.cuda.max_memory_reserved() / 1e9
     torch.cuda.empty_cache()
@@ -82,50 +90,73 @@ def measure(args: Any, size: Any) -> dict[str, Any]:
     import torch
 
     from experiments import timed_pairs, timed_training
+    from pipeline.compiling import pays
     from support.device import choose_device
+    from support.presets import preset
 
-    device = choose_device(args.device)
+    device, theirs = choose_device(args.device), timed_pairs.against_transformers
+    compiled = pays(preset(preset="paper"), device) if args.compile is None else args.compile
     makers: dict[str, Any] = {
-        "beam_vs_transformers": partial(timed_pairs.against_transformers, beams=3),
-        "greedy_vs_transformers": partial(timed_pairs.against_transformers, beams=1),
+        "beam_vs_transformers": partial(theirs, beams=3),
+        "greedy_vs_transformers": partial(theirs, beams=1),
+        "beam_vs_transformers_best": partial(theirs, beams=3, at_best=True),
+        "greedy_vs_transformers_best": partial(theirs, beams=1, at_best=True),
         "two_level_vs_beam": timed_pairs.two_level_against_beam,
         "train_share_of_matmul": timed_pairs.training_against_matmul,
         "paragraph_vs_stepwise": timed_pairs.paragraph_against_stepwise,
     }
     on_gpu = device.type == "cuda"
-    name = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} thread(s)"
+    name = torch.cuda.get_device_name() if on_gpu else device.type.upper()
+    name += f", {torch.get_num_threads()} thread(s)" if device.type == "cpu" else ""
     result: dict[str, Any] = {"device": name, "torch": str(torch.__version__), "details": {}}
-    with tempfile.TemporaryDirectory() as folder:
+    result["compiled"] = compiled
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        mock.patch.dict(os.environ, CONCAPS_CACHE=folder),
+    ):
         if args.scale:  # first: a process that we start counts our own peak memory as its least
             result["scale"] = timed_training.growth(Path(folder), size, sorted(set(args.scale)))
+        if args.only is None:
+            result |= timed_training.count_reads(Path(folder, "reads"))
         for key in PAIRS if args.only is None else args.only:
             notice(f"Timing {key}.")
             torch.manual_seed(0)
-            found = run_race(makers[key](size, device), args.repeats, device)
+            found = run_race(makers[key](size, device, compiled=compiled), args.repeats, device)
             result[key] = found.pop("ratio")
             result["details"][key] = found | {"peak_gb": peak_gb(device)}
             notice(f"{result[key]:.2f} {PAIRS[key]}.")
         if steps := 200 * on_gpu if args.paper_steps is None else args.paper_steps:
             peak_gb(device)
-            with mock.patch.dict(os.environ, CONCAPS_CACHE=folder):
-                pace = timed_training.paper_pace(Path(folder, "paper"), size, device, max(2, steps))
+            place, steps = Path(folder, "paper"), max(2, steps)
+            pace = timed_training.paper_pace(place, size, device, steps, compiled)
             result["paper"] = pace | {"peak_gb": peak_gb(device)}
     return result
 
 
 def text(result: dict[str, Any]) -> str:
-    lines = [f"{result['device']}; PyTorch {result['torch']}"]
+    lines = [
+        f"{result['device']}; PyTorch {result['torch']}{'; compiled' * result.get('compiled', 0)}"
+    ]
+
+    def memory(found: dict[str, Any]) -> str:
+        return "" if found["peak_gb"] is None else f"; {found['peak_gb']:.1f} GB"
+
     for key, found in result["details"].items():
         ours, other = found["seconds"]
         lines.append(
-            f"{key:<24}{result[key]:5.2f} {PAIRS[key]} "
-            f"({ours:.3f} s and {other:.3f} s; {found['peak_gb']:.1f} GB)"
+            f"{key:<28}{result[key]:5.2f} {PAIRS[key]} "
+            f"({ours:.3f} s and {other:.3f} s{memory(found)})"
+        )
+    if "host_reads_per_step" in result:
+        lines.append(
+            f"reads from the device: {result['host_reads_per_step']} a training step, "
+            f"{result['host_reads_per_token']:.3f} a token"
         )
     for grids in ("cached", "live") if "paper" in result else ():
         pace = result["paper"][f"{grids}_grids"]
         lines.append(
             f"paper preset, {grids} image grids: {pace['images_per_second']:.1f} images/s, "
-            f"{pace['hours']:,.1f} hours for all its steps; {result['paper']['peak_gb']:.1f} GB"
+            f"{pace['hours']:,.1f} hours for all its steps{memory(result['paper'])}"
         )
     for each in result.get("scale", ()):
         lines.append(

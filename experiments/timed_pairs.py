@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +17,21 @@ from coherence import ConCaps
 from decoder import Decoder
 from encoders import Context, Encoded
 from mssrd import MSSRD, masked_softmax, masked_sum
+from pipeline.compiling import compile_model
 from pipeline.warm_start import copy_decoder
-from support.device import autocast, moved
+from support import graphs
+from support.device import autocast, half_precision, moved
 from support.presets import preset
+from support.products import has_onednn
 from support.vocabulary import Tokens, Words
 
 BYTE_PAIRS = Tokens(size=50_265, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
 WIDTHS = {"text": 1024, "image": 2048, "faces": 512, "objects": 2048}
+ONEDNN_FLOPS = (  # of support/products.py's product, which PyTorch's counter does not know
+    {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x.numel() * weight[0]}
+    if has_onednn()
+    else {}
+)
 
 
 class Size(NamedTuple):
@@ -53,8 +62,13 @@ def context(size: Size, items: int, width: int, device: torch.device) -> Context
     return Context(features, torch.ones(size.batch, items, dtype=torch.bool, device=device))
 
 
-def against_transformers(size: Size, device: torch.device, beams: int) -> Race:
-    """BART-base's decoder in both, in fp32, from the encoder's output to captions of one length."""
+def against_transformers(
+    size: Size, device: torch.device, beams: int, compiled: bool = False, at_best: bool = False
+) -> Race:
+    """BART-base's decoder in both, in fp32, from the encoder's output to captions of one length.
+
+    `at_best`, theirs has a static cache, and is compiled.
+    """
     from transformers import BartConfig, BartForConditionalGeneration
     from transformers.modeling_outputs import BaseModelOutput
 
@@ -76,6 +90,17 @@ def against_transformers(size: Size, device: torch.device, beams: int) -> Race:
     for model in (bart, decoder):
         model.to(device).eval()
     text = context(size, size.text, config.width, device)
+    vars(decoder)["compiled"] = compiled
+    if at_best:
+        bart.generation_config.cache_implementation = "static"
+        bart.generation_config.disable_compile = True  # its own covers only greedy search on a GPU
+        plain, graph = bart.forward, graphs.compiled(bart.forward, device.type == "cuda", False)
+
+        @wraps(plain)
+        def forward(**inputs: Any) -> Any:  # the prompt sets the cache up, which no graph can
+            return (graph if inputs["decoder_input_ids"].shape[1] == 1 else plain)(**inputs)
+
+        bart.forward = forward
 
     @torch.no_grad()
     def ours() -> Tensor:
@@ -125,8 +150,9 @@ def paper_model(size: Size, device: torch.device) -> tuple[ConCaps, Encoded, Any
     return model.to(device), Encoded([text.features], text.mask, text_of, *parts), config
 
 
-def two_level_against_beam(size: Size, device: torch.device) -> Race:
+def two_level_against_beam(size: Size, device: torch.device, compiled: bool = False) -> Race:
     model, encoded, config = paper_model(size, device)
+    compile_model(model, config, compiled)
     with torch.no_grad(), autocast(device):
         memory = model.eval().remember(encoded)
     windows = [config.window] * (size.batch // config.window)
@@ -152,47 +178,49 @@ def two_level_against_beam(size: Size, device: torch.device) -> Race:
     return Race(two_level, beam, same, lambda ours, other: ours / other)
 
 
-def training_against_matmul(size: Size, device: torch.device) -> Race:
+def training_against_matmul(size: Size, device: torch.device, compiled: bool = False) -> Race:
     model, encoded, config = paper_model(size, device)
     encoded.text_states[0].requires_grad_()  # the layer mix needs this gradient
     true, fake = torch.randint(4, size.vocabulary, (2, size.batch, size.caption)).tolist()
     groups = [data.Group(n, (0, 1, 2)) for n in range(size.batch // config.window)]
     batch = moved(data.make_batch(groups, true, fake, model.decoder.tokens), device)
     a, b = torch.randn(2, size.matrix, size.matrix, device=device)
-    with autocast(device):
-        a, b = ((x @ torch.eye(size.matrix, device=device)) for x in (a, b))  # in AMP's type
+    a, b = (x.to(half_precision(device) or x.dtype) for x in (a, b))
 
     def step() -> dict[str, Tensor]:
         model.zero_grad()
+        encoded.text_states[0].grad = None
         with autocast(device):
             terms = model(batch, encoded)
         terms["loss"].backward()
         return terms
 
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOPS) as counter:
         step()
+    compile_model(model, config, compiled)
     share = counter.get_total_flops() / (2 * size.matrix**3)
 
     def sound(terms: dict[str, Tensor], product: Tensor) -> bool:
         """The two answer different questions, so each is checked alone."""
         at_chance = abs(terms["generation"].item() - math.log(size.vocabulary)) < 2
-        exact = a[0].double() @ b.double()
-        return at_chance and bool((product[0] - exact).norm() < 0.02 * exact.norm())
+        exact = a[0].cpu().double() @ b.cpu().double()
+        return at_chance and bool((product[0].cpu() - exact).norm() < 0.02 * exact.norm())
 
     return Race(step, lambda: a @ b, sound, lambda ours, other: share * other / ours)
 
 
-def paragraph_against_stepwise(size: Size, device: torch.device) -> Race:
+def paragraph_against_stepwise(size: Size, device: torch.device, compiled: bool = False) -> Race:
     """The other side also projects the regions once. Dropout is off, so that they can agree."""
     config = preset("mssrd", "paper", stages=0, **size.settings)
     tokens = Words(list(map(str, range(size.words)))).tokens
     model = MSSRD(config, tokens, WIDTHS["objects"]).to(device).eval()
     regions = context(size, size.objects + size.image, WIDTHS["objects"], device)
     reference = torch.randint(4, tokens.size, (size.batch, size.paragraph), device=device)
+    compile_model(model, config, compiled)
 
     def word_by_word() -> Tensor:
         first, losses = model.first, []
-        scene, keys, values, mask, h1, c1, h2, c2 = model.begin(regions, [])[1]
+        scene, keys, values, mask, h1, c1, h2, c2 = first.start(model.centred(regions))
         for word, target in zip(model.inputs(reference).T, reference.T):
             read = torch.cat([h2, scene, first.embedding(word)], 1)
             h1, c1 = first.attention_lstm(read, (h1, c1))

@@ -28,7 +28,7 @@ from support import parallel
 from support.cache import Cache, key, model_identity
 from support.console import UserError, notice, progress
 from support.corpus import Picture
-from support.device import CPU, autocast, cast_for_amp, in_fp32, moved
+from support.device import CPU, autocast, cast_for_amp, half_precision, in_fp32, moved
 from support.images import BadImage, load_image
 from support.presets import Config
 
@@ -229,7 +229,7 @@ class PictureFeatures:
             return [pack(grid, size=size) for grid, size in zip(encoder.grid(images), sizes)]
 
     def _crops(self, part: str, sources: list[Source]) -> list[bytes]:
-        boxes = [inside(self._boxes(part, s), s.image) for s in sources]
+        boxes = [inside(each, s.image) for each, s in zip(self._boxes(part, sources), sources)]
         crops = [s.image.crop(box) for s, each in zip(sources, boxes) for box in each.tolist()]
         embed = self.encoder.faces if part == "faces" else self.encoder.objects
         # With no crop at all, one stand-in tells the width of the empty tables.
@@ -239,17 +239,23 @@ class PictureFeatures:
         tables = features.split([len(each) for each in boxes])
         return [pack(table, boxes=each) for table, each in zip(tables, boxes)]
 
-    def _boxes(self, part: str, source: Source) -> Tensor:
-        given, limit = getattr(source.picture, part), self._limit(part)
-        if given is not None or limit == 0:
-            return torch.tensor(given or (), dtype=torch.float32).view(-1, 4)[:limit]
-        find = self.encoder.find_faces if part == "faces" else self.encoder.find_objects
-        [stored] = self.cache.fetch(
-            [self.key(f"{part} boxes", source)],
-            [source],
-            lambda _: [save({"boxes": find(source.image).contiguous()})],
-        )
-        return load(stored)["boxes"]
+    def _boxes(self, part: str, sources: list[Source]) -> list[Tensor]:
+        """Those that the corpus gives, or else a detector's."""
+        limit, given = self._limit(part), [getattr(source.picture, part) for source in sources]
+        find = self.encoder.face_boxes if part == "faces" else self.encoder.object_boxes
+
+        def detect(new: list[Source]) -> list[bytes]:
+            return [save({"boxes": each.contiguous()}) for each in find([s.image for s in new])]
+
+        lacking = [source for source, boxes in zip(sources, given) if boxes is None and limit]
+        keys = [self.key(f"{part} boxes", source) for source in lacking]
+        stored = iter(self.cache.fetch(keys, lacking, detect))
+        return [
+            load(next(stored))["boxes"]
+            if boxes is None and limit
+            else torch.tensor(boxes or (), dtype=torch.float32).view(-1, 4)[:limit]
+            for boxes in given
+        ]
 
 
 def inside(boxes: Tensor, image: Image) -> Tensor:
@@ -269,11 +275,15 @@ class TextFeatures:
         self.config, self.device, self.cache, self.pad = config, device, cache, pad
         self.amp = config.cpu_amp and config.amp_all
         self.maker = model_identity(config.text_model), config.mix_layers, *["amp"] * self.amp
+        # Under AMP its norms would stay in fp32, and every layer would cast their states back.
+        self.in_bf16 = not config.cache_text and half_precision(device) == torch.bfloat16
 
     @cached_property
     def encoder(self) -> TextEncoder:
         encoder = TextEncoder(self.config, self.device)
-        if self.amp or not self.config.cache_text:
+        if self.in_bf16:
+            encoder.model.bfloat16()
+        elif self.amp or not self.config.cache_text:
             cast_for_amp(encoder.model, self.device, self.amp)
         return encoder
 
@@ -301,7 +311,7 @@ class TextFeatures:
         values, mask = moved(read, self.device)
         if self.config.cache_text:
             return list(values.unbind(2)), mask
-        with autocast(self.device, self.amp):
+        with in_fp32(self.device) if self.in_bf16 else autocast(self.device, self.amp):
             return self.encoder(values, mask), mask
 
     def _tokens(self, texts: Sequence[Sequence[int]]) -> Context:
@@ -322,7 +332,7 @@ def padded(tables: Sequence[Tensor], device: torch.device) -> Context:
             "give every picture of the corpus its own features, or none"
         )
     features = pad_sequence(list(tables), batch_first=True).to(device).float()
-    lengths = torch.tensor([len(table) for table in tables], device=device)
+    lengths = moved(torch.tensor([len(table) for table in tables]), device)
     return Context(features, torch.arange(features.shape[1], device=device) < lengths[:, None])
 
 

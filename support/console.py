@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -52,6 +54,13 @@ def command(name: str) -> str:
     """How the user starts one of our commands: from the checkout, or once installed."""
     in_checkout = (Path(__file__).resolve().parents[1] / "requirements.txt").exists()
     return f"python {name}.py" if in_checkout else f"concaps {name.replace('_', '-')}"
+
+
+def quoted(path: object) -> str:
+    """As one word of a command that the user is to paste. Windows knows no single quotes."""
+    if sys.platform == "win32":
+        return f'"{path}"' if re.search(r"[^\w.:/\\-]", str(path)) else str(path)
+    return shlex.quote(str(path))
 
 
 def notice(message: str) -> None:

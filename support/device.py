@@ -14,9 +14,12 @@ CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device; with no name, CUDA if there is one."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("PyTorch sees no CUDA GPU; use --device cpu")
+    """The CPU, or the accelerator that PyTorch finds; with no name, CUDA if there is one."""
+    if name not in (None, "cpu"):
+        found = torch.accelerator.current_accelerator(check_available=True)
+        if found is None or name != found.type:
+            wanted = "CUDA GPU" if name == "cuda" else f"device {name!r}"
+            raise UserError(f"PyTorch sees no {wanted}; use --device {found or 'cpu'}")
     torch.set_flush_denormal(True)  # an LSTM's gradients fade into numbers that slow a CPU down
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda":

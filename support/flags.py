@@ -14,6 +14,7 @@ DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weigh
 STAGE_0 = ("first_stage", "drafts")
 PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty")
 STEERING = ("match_weight", "length_share")
+WHERE_IT_PAYS = "for the paper preset on CUDA"
 
 
 def training_parser(every: bool = False) -> Parser:
@@ -28,6 +29,7 @@ def training_parser(every: bool = False) -> Parser:
     add("--out", type=Path, metavar="RUN", help="default: a new folder in runs/")
     add("--resume", action="store_true", help="go on with --out, or the latest run")
     add_device(parser)
+    add_compile(parser, WHERE_IT_PAYS, shown=every)
     workers = "processes that read batches ahead" if every else argparse.SUPPRESS
     add("--workers", type=at_least(0), metavar="N", help=workers)
     add_flags(parser, shown=() if every else COMMON)
@@ -60,12 +62,13 @@ def evaluation_parser() -> Parser:
     return parser
 
 
-def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
+def add_decoding_flags(parser: argparse.ArgumentParser, compiled: str = WHERE_IT_PAYS) -> None:
     """The flags of the commands that use a trained run."""
     add = parser.add_argument
     add("--run", type=Path, metavar="RUN", help="default: the latest in runs/")
     add("--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)")
     add_device(parser)
+    add_compile(parser, compiled)
     add("--json", action="store_true", help="print one JSON value and nothing else")
     add_flags(parser, DECODING + PENALTIES + STEERING + STAGE_0)
 
@@ -76,7 +79,13 @@ def add_allow_private(parser: argparse.ArgumentParser) -> None:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
+    meaning = "cpu, or an accelerator such as cuda or mps (default: cuda if there is one)"
+    parser.add_argument("--device", metavar="NAME", help=meaning)
+
+
+def add_compile(parser: argparse.ArgumentParser, default: str, shown: bool = True) -> None:
+    meaning = f"use torch.compile (default: {default})" if shown else argparse.SUPPRESS
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, help=meaning)
 
 
 def add_flags(

@@ -19,22 +19,27 @@ BACKEND: Any = "inductor"
 MOST_GRAPHS = 64  # of one function; a size that has changed once is free from then on
 
 
-def until_done(step: Callable, state: Any, limit: int, decoder: nn.Module, *more: Any) -> list[Any]:
+def until_done(
+    step: Callable, state: Any, limit: int, decoder: nn.Module, *more: Any
+) -> tuple[list[Any], bool]:
     """Repeat `state, output = step(state, decoder, *more)` until all of `state.done` holds.
 
-    Gives the outputs. To ask is to wait for the device, so it asks only now and then, and drops
-    what was made past the end.
+    Gives the outputs, and whether that happened within the `limit`. To ask is to wait for the
+    device, so it asks only now and then, and takes back the steps that went past the end.
     """
-    outputs, done, later = [], [], compiled_for(decoder, step)
+    outputs, done, chances, later = [], [], [], compiled_for(decoder, step)
     for count in range(1, limit + 1):
         # The first step settles the state's shapes and types, so it would need a graph of its own.
         state, output = (step if count == 1 else later)(state, decoder, *more)
         outputs.append(output)
         done.append(state.done.all())
+        chances.append(torch.get_rng_state())
         due = count >= min(limit, CHECK_EVERY) and (limit - count) % CHECK_EVERY == 0
         if due and True in (answers := torch.stack(done).tolist()):
-            return outputs[: answers.index(True) + 1]
-    return outputs
+            last = answers.index(True)
+            torch.set_rng_state(chances[last])
+            return outputs[: last + 1], True
+    return outputs, False
 
 
 def is_compiled(module: nn.Module) -> bool:
@@ -54,29 +59,29 @@ def compiled_for(decoder: nn.Module, step: Callable) -> Callable:
     return run
 
 
-def compiled(function: Callable, replayed: bool = False) -> Callable:
+def compiled(function: Callable, replayed: bool = False, dynamic: bool | None = None) -> Callable:
     """The function as one graph. If `replayed`, as a CUDA graph too, for each shape."""
     torch._dynamo.config.allow_rnn = True  # we only read an LSTM's weights
     torch._dynamo.config.recompile_limit = MOST_GRAPHS
     mode = "reduce-overhead" if replayed else None
-    graph = torch.compile(function, fullgraph=True, backend=BACKEND, mode=mode)
+    graph = torch.compile(function, fullgraph=True, dynamic=dynamic, backend=BACKEND, mode=mode)
 
-    def run(*args: Any) -> Any:
+    def run(*args: Any, **named: Any) -> Any:
         if replayed:
             torch.compiler.cudagraph_mark_step_begin()
         with explained():
-            return graph(*args)
+            return graph(*args, **named)
 
     return run
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(compiled: bool = True) -> Iterator[None]:
     """Whatever goes wrong in compiled code, there is the plain way."""
     try:
         yield
-    except UserError:
-        raise
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        if not compiled or isinstance(error, UserError | OSError):
+            raise
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise UserError(f"the compiled model failed ({cause}); add --no-compile") from error

@@ -24,6 +24,8 @@ def joined(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield
         return
+    if device.type not in ("cpu", "cuda"):
+        raise UserError(f"several processes need --device cuda or cpu, not {device}; start one")
     if device.type == "cuda":
         if (processes := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > torch.cuda.device_count():
             raise UserError(
@@ -90,9 +92,14 @@ def means(values: dict[str, float]) -> dict[str, float]:
     """Each value's mean over the processes."""
     if size() == 1:
         return values
-    totals = torch.tensor(list(values.values()), dtype=torch.float64)
-    dist.all_reduce(totals)
-    return dict(zip(values, (totals / size()).tolist()))
+    return dict(zip(values, mean(torch.tensor([*values.values()], dtype=torch.float64)).tolist()))
+
+
+def mean(values: Tensor) -> Tensor:
+    """The same for a tensor, in place, and with no wait for its device."""
+    if size() > 1:
+        dist.all_reduce(values.div_(size()))
+    return values
 
 
 def anywhere(fact: bool) -> bool:

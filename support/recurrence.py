@@ -32,7 +32,7 @@ def lengthen_memory(bias: Tensor, span: int) -> None:
 def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
     """A stand-in for `cell`, for the words of one forward pass."""
     on_cpu = cell.weight_ih.device.type == "cpu"  # a GPU has a fused cell, and quick memory
-    if not (on_cpu and torch.is_grad_enabled()):
+    if not (on_cpu and torch.is_grad_enabled()) or torch.compiler.is_compiling():
         return cell
     weight, bias = torch.cat([cell.weight_ih, cell.weight_hh], 1), cell.bias_ih + cell.bias_hh
     kept: list[Pair] = []

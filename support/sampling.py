@@ -11,6 +11,12 @@ def draw(logits: Tensor) -> Tensor:
     return torch.searchsorted(running, point).clamp(max=logits.shape[1] - 1)
 
 
+def true_rows(mask: Tensor) -> list[Tensor]:
+    """For each column, the numbers of its true rows. All of them cost one read from the device."""
+    order, counts = mask.T.int().argsort(descending=True, stable=True), mask.sum(0).tolist()
+    return [rows[:count] for rows, count in zip(order, counts)]
+
+
 def habits(paragraphs: list[list[int]]) -> dict[str, Tensor]:
     """The two things that SCST is known to distort, as means over the paragraphs."""
     trigrams = [list(zip(words, words[1:], words[2:])) for words in paragraphs]

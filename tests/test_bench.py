@@ -14,11 +14,14 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_every_pair_gives_the_same_answer_and_the_paper_loop_runs(capsys, device):
+def test_every_pair_gives_the_same_answer_and_the_paper_loop_runs(capsys, monkeypatch, device):
+    if device == "cpu":
+        monkeypatch.setattr("support.graphs.BACKEND", "eager")
     bench.main(["--json", "--repeats", "1", "--paper-steps", "4", "--device", device], SMALL)
     result = json.loads(capsys.readouterr().out)
     for key in bench.PAIRS:
         assert result[key] > 0 and result["details"][key]["same_answer"]
+    assert result["host_reads_per_step"] == 1 and result["host_reads_per_token"] <= 1 / 8
     pace = result["paper"]["live_grids"]
     assert pace["hours"] * 3600 * pace["images_per_second"] == pytest.approx(437_600 * 6)
     assert "images/s" in bench.text(result)
