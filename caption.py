@@ -12,12 +12,13 @@ from support.console import Parser, UserError, at_least, command, notice, printa
 from support.entities import Tagger
 from support.flags import add_allow_private, add_decoding_flags, given
 from support.presets import Config
+from support.systems import MODELS, paper_of
 
+REAL_DATA = {"concaps": ("openstax", "openstax"), "mssrd": ("table YOUR.csv", "table")}
 REAL_MODEL = {
-    "concaps": "{prepare} openstax; {train} --data corpora/openstax --preset warm",
-    "mssrd": "{prepare} table YOUR.csv; {train} --model mssrd --data corpora/table --preset warm",
-    "show-attend-tell": "{prepare} openstax; {train} --model show-attend-tell "
-    "--data corpora/openstax --preset warm",
+    model: f"{{prepare}} {source}; {{train}} --model {model} --data corpora/{folder} --preset warm"
+    for model in MODELS
+    for source, folder in [REAL_DATA[paper_of(model)]]
 }
 MAX_CANDIDATES = 50
 COLUMNS = ("image", "caption", "description", "article", "title", "text")

@@ -30,6 +30,7 @@ from support.entities import Tagger, load_tagger
 from support.presets import Config, flag, protocol_of
 from support.results import samples, table
 from support.runs import Run, check_writable
+from support.systems import paper_of
 
 Outcome = tuple[dict[str, Any], list[dict[str, Any]]]  # the scores, and the captions to show
 
@@ -53,7 +54,7 @@ def score_run(args: argparse.Namespace) -> Outcome:
         config, data, pictures = captioner.config, captioner.setup.data, captioner.inputs.pictures
         model, system = config.model, trained(captioner, args.decode)
         result = {"system": model, "run": str(run.folder), "decode": decoding(model, args.decode)}
-    if args.judges and model == "mssrd":
+    if args.judges and paper_of(model) == "mssrd":
         raise UserError("--judges scores the captions of an article, not MSSRD's paragraphs")
     judges = load_judges(args.judges or [], device)
     protocol, target = protocol_of(pictures.config), pictures.config.target

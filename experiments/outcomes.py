@@ -25,8 +25,9 @@ from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.flags import flags
-from support.presets import PROTOCOL_OF, Config, flag, preset, taken_by
+from support.presets import PROTOCOL_OF, Config, budget, flag, preset, taken_by
 from support.runs import Run
+from support.systems import SYSTEMS
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 SCORES_VERSION = 2  # raise it when a column is added, so that kept scores are made again
@@ -54,7 +55,8 @@ class Experiment:
     def settings_of(self, system: System) -> dict[str, Any]:
         own = RUNS[system.source]
         shared = taken_by(own.get("model", "concaps"), self.settings)
-        return shared | own | {"seed": system.seeds[0]}
+        equal = budget(system.source, self.config) if system.source in SYSTEMS else {}
+        return shared | own | equal | {"seed": system.seeds[0]}
 
     def config_of(self, system: System) -> Config:
         return preset(**self.settings_of(system))
@@ -63,22 +65,28 @@ class Experiment:
         wanted = [*systems, *(System(judge) for judge in JUDGES if self.judged)]
         return list({s.run: s for s in wanted if s.source in RUNS}.values())
 
+    def finished(self, system: System) -> bool:
+        """Whether its run is there, and trained to the end. One with other settings is an error."""
+        run, config = Run(self.folder / system.run), self.config_of(system)
+        if not (run.folder / "config.json").exists():
+            return False
+        was, stored = run.settings()
+        changed = [flag(k) for k, v in asdict(config).items() if v != getattr(was, k)]
+        if changed or stored["fingerprint"] != self.corpus.fingerprint:
+            raise UserError(
+                f"{run.folder} was trained with another {', '.join(changed) or 'corpus'}; "
+                "delete it, or choose another --runs"
+            )
+        return run.finished(config.steps + config.scst_steps)
+
     def train(self, system: System) -> None:
         """In a process of its own, as a user would. A run that was stopped goes on."""
-        run, config = Run(self.folder / system.run), self.config_of(system)
+        if self.finished(system):
+            return
+        run = Run(self.folder / system.run)
         command = ["--data", str(self.corpus.folder), "--out", str(run.folder)]
         command += ["--device", self.device.type, *flags(self.settings_of(system))]
-        if (run.folder / "config.json").exists():
-            was, stored = run.settings()
-            changed = [flag(k) for k, v in asdict(config).items() if v != getattr(was, k)]
-            if changed or stored["fingerprint"] != self.corpus.fingerprint:
-                raise UserError(
-                    f"{run.folder} was trained with another {', '.join(changed) or 'corpus'}; "
-                    "delete it, or choose another --runs"
-                )
-            if run.finished(config.steps + config.scst_steps):
-                return
-            command.append("--resume")
+        command += ["--resume"] * (run.folder / "config.json").exists()
         if subprocess.run([sys.executable, TRAIN, *command], stdout=subprocess.DEVNULL).returncode:
             raise UserError(f"{run.folder} did not finish; run this again to go on with it")
 

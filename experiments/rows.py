@@ -5,6 +5,7 @@ from typing import Any
 
 from support.flags import flags
 from support.presets import UNMATCHED, Config
+from support.systems import NEWS, PARAGRAPH, SYSTEMS
 
 REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
 UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
@@ -20,7 +21,8 @@ RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
 }
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
-    "show-attend-tell": {"model": "show-attend-tell"},
+    **{model: {"model": model} for model in SYSTEMS},  # with the budget of the paper's preset
+    **{f"{model}-longer": {"model": model} for model in NEWS},  # with their own
     "transform-and-tell": {"lambdas": (1, 0, 0, 0)},
     "vert": {"lambdas": (1, 0.01, 0, 0)},
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
@@ -87,10 +89,55 @@ def over(base: System, rows: dict[str, System]) -> list[tuple[str, System, Syste
     return [(label, system, None if system == base else base) for label, system in rows.items()]
 
 
+NEWS_SCORES = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
+VARIANTS = {
+    "+VertCoh": System("vert"),
+    "+VertCoh+HoriCoh1": System("vert-horicoh1"),
+    "+VertCoh+HoriCoh2": System("vert-horicoh2"),
+    "+VertCoh+HoriCoh1+HoriCoh2": System("concaps"),
+}
+
+
+def equal_budget(config: Config) -> str:
+    return (
+        f"Every trained row has {config.steps + config.scst_steps:,} steps of "
+        f"{config.batch * config.accumulate} pictures, any second phase included, on the same "
+        "picture encoder, and keeps its best checkpoint on validation."
+    )
+
+
+def concaps_systems(config: Config, longer: int = 0) -> list[Table]:
+    """The main table. `longer` is the compared systems' own steps, where those are more."""
+    ours = System("concaps")
+    rows = {"`lead`": System("lead"), "TextRank": System("textrank")}
+    rows |= {"Best-matching sentence": System("match")} if config.context == "matched" else {}
+    rows |= {each.title: System(model) for model, each in NEWS.items()}
+    rows |= {"Transform and Tell": System("transform-and-tell")} | VARIANTS
+    about = f"{equal_budget(config)} The gain is over the last row, the whole of ConCaps."
+    about += " It and Transform and Tell start from a pretrained decoder." * config.warm_start
+    title = "Captions (the shape of ConCaps Tables 2-4)"
+    main = Table(title, about, NEWS_SCORES, ("cider",), over(ours, rows))
+    again = over(ours, {each.title: System(f"{model}-longer") for model, each in NEWS.items()})
+    about = f"The same systems with their presets' {longer:,} steps. The gain is as above."
+    return [main, *[Table("With more steps", about, NEWS_SCORES, ("cider",), again)] * bool(longer)]
+
+
+def mssrd_systems(config: Config, facts: bool = False) -> list[Table]:
+    gains = ("facts", "cider") if facts else ("cider",)
+    scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words")
+    rows = {each.title: System(model) for model, each in PARAGRAPH.items()}
+    rows |= {"The baseline, without MSSRD": System(BASELINE), "With MSSRD": System("mssrd")}
+    about = (
+        f"{equal_budget(config)} All decode greedily, with the same trigram penalty and limits on "
+        "length. The gain is over the baseline."
+    )
+    title = "The compared systems (the shape of MSSRD Table 1)"
+    return [Table(title, about, scores, gains, over(System(BASELINE), rows))]
+
+
 def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> list[Table]:
     """A `matched` context adds the rows of warm's decoding, and `parts` those that need runs."""
-    scores = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
-    ours, lead = System("concaps"), System("lead")
+    scores, ours, lead = NEWS_SCORES, System("concaps"), System("lead")
     copying = {"`lead`": lead, "TextRank": System("textrank")}
     copying |= {"Best-matching sentence": System("match")} if matched else {}
     shuffles = ("pictures", "texts") if full else ("pictures",)
@@ -116,17 +163,11 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
         return [main, controls, *[parts_table(parts)] * matched]
 
     tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
-    variants = {
-        "+VertCoh": System("vert"),
-        "+VertCoh+HoriCoh1": System("vert-horicoh1"),
-        "+VertCoh+HoriCoh2": System("vert-horicoh2"),
-        "+VertCoh+HoriCoh1+HoriCoh2": ours,
-    }
     trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
-    models = trained | variants
+    models = trained | VARIANTS
     decodings = [
         row
-        for label, system in variants.items()
+        for label, system in VARIANTS.items()
         for row in over(
             replace(system, decode="beam"),
             {f"{label}, {way}": replace(system, decode=way) for way in ("greedy", "beam")}
@@ -147,13 +188,6 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
     ]
     by_seed.append(("Seed 0, ConCaps as printed", System("as-printed"), tell))
     return [
-        Table(
-            "Captions (the shape of ConCaps Table 2)",
-            "The variants use two-level decoding. The gain is over Transform and Tell.",
-            scores,
-            ("cider",),
-            over(tell, copying | models),
-        ),
         Table(
             "Coherence (the shape of ConCaps Table 5)",
             "The gain is over Transform and Tell.",

@@ -2,11 +2,20 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from experiments.rows import System, Table, concaps_tables, mssrd_tables
+from experiments.rows import (
+    RUNS,
+    System,
+    Table,
+    concaps_systems,
+    concaps_tables,
+    mssrd_systems,
+    mssrd_tables,
+)
 from sources.toy import is_toy
 from sources.toy_shop import default_corpus, is_shop
 from support.console import Parser, UserError, at_least, run_command
@@ -14,6 +23,7 @@ from support.corpus import Corpus
 from support.flags import STAGE_0, add_device, add_flags, flags, given
 from support.presets import flag
 from support.results import COLUMNS
+from support.systems import SYSTEMS
 
 NAMES = COLUMNS | {"repeats": "Repeats", "words": "Words", "spread": "Spread"}
 JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")
@@ -33,9 +43,13 @@ def make_parser() -> Parser:
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpora")
     parser.add_argument(
         "--rows",
-        choices=("all", "main", "parts"),
+        choices=("all", "main", "parts", "systems"),
         default="all",
-        help="main: the least; parts: also a run without each part of warm",
+        help="main: the least; parts: also a run without each part of warm; systems: only the "
+        "table of the systems that each paper compares with",
+    )
+    parser.add_argument(
+        "--no-training", action="store_true", help="leave out the rows whose runs are not finished"
     )
     parser.add_argument("--split", choices=("val", "test", "val+test"), default="test")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
@@ -99,6 +113,39 @@ def render_judges(judges: dict[str, dict[str, Any]], outcome: dict[str, Any]) ->
     )
 
 
+def render_readings(systems: list[System]) -> list[str]:
+    from baselines import readings
+
+    models = [system.source for system in systems if system.source in SYSTEMS]
+    items = [f"- **{SYSTEMS[m].title}.** {' '.join(readings(m))}" for m in models if readings(m)]
+    about = 'The systems are rebuilt here. "After" marks those whose equations we could not check.'
+    return ["## Our reading of the compared systems", about, "\n".join(items)] if items else []
+
+
+def tables_for(experiment: Any, selection: str) -> list[Table]:
+    config, full = experiment.config, selection == "all"
+    if experiment.model == "concaps":
+        own = experiment.config_of(System("show-attend-tell-longer")).steps
+        compared = concaps_systems(config, own if own > config.steps else 0)
+        others = concaps_tables(full, config.context == "matched", selection == "parts")
+    else:
+        facts = is_shop(experiment.corpus[0].id)
+        compared, others = mssrd_systems(config, facts), mssrd_tables(full, config, facts)
+    return compared if selection == "systems" else compared * full + others
+
+
+def already_trained(table: Table, experiment: Any) -> Table:
+    """Without the rows that would need training, which its text then names."""
+
+    def ready(system: System | None) -> bool:
+        seeds = system.each_seed() if system else []
+        return all(experiment.finished(each) for each in seeds if each.source in RUNS)
+
+    kept = [row for row in table.rows if ready(row[1]) and ready(row[2])]
+    left = "; ".join(row[0] for row in table.rows if row not in kept)
+    return replace(table, rows=kept, about=table.about + f" Not trained: {left}." * bool(left))
+
+
 def models_for(corpus: Corpus) -> list[str]:
     """The papers whose texts the corpus has."""
     fields = {"concaps": "caption", "mssrd": "description"}
@@ -133,11 +180,18 @@ def main(argv: list[str] | None = None) -> None:
         judged = full and model == "concaps"
         device = choose_device(args.device)
         experiment = Experiment(model, corpus, args.split, folder, settings, device, judged)
-        about = (full, experiment.config, is_shop(corpus[0].id))
-        own = (full, experiment.config.context == "matched", args.rows == "parts")
-        tables = concaps_tables(*own) if model == "concaps" else mssrd_tables(*about)
+        tables = tables_for(experiment, args.rows)
+        if args.no_training:
+            needed = experiment.runs([System(model)])
+            if lacking := [each.run for each in needed if not experiment.finished(each)]:
+                raise UserError(
+                    f"the tables rest on {folder / lacking[0]}, which is not trained; "
+                    "leave out --no-training"
+                )
+            tables = [already_trained(table, experiment) for table in tables]
         named = (system for table in tables for _, system, _ in table.rows)
-        systems = list(dict.fromkeys(each for system in named for each in system.each_seed()))
+        seeds = (each for system in (*named, System(model)) for each in system.each_seed())
+        systems = list(dict.fromkeys(seeds))
         with ThreadPoolExecutor(args.jobs) as pool:
             try:
                 list(pool.map(experiment.train, experiment.runs(systems)))
@@ -146,7 +200,7 @@ def main(argv: list[str] | None = None) -> None:
         outcomes = experiment.outcomes(systems)
 
         one = outcomes[System(model)]
-        words = ["--rows", args.rows, *flags(settings)]
+        words = ["--rows", args.rows, *["--no-training"] * args.no_training, *flags(settings)]
         tagger = f", entities by `{Path(one['tagger']).name}`" if "tagger" in one else ""
         parts = [
             f"# {'ConCaps' if model == 'concaps' else 'MSSRD'} on {corpus.folder.resolve().name}"
@@ -156,8 +210,9 @@ def main(argv: list[str] | None = None) -> None:
             "said. A Δ is a gain, with its 95% paired bootstrap interval over articles; it "
             "leaves out how much another seed would differ.",
             *dict.fromkeys(note for outcome in outcomes.values() for note in outcome["notes"]),
-            *(render(table, outcomes) for table in tables),
+            *(render(table, outcomes) for table in tables if table.rows),
             *([render_judges(experiment.examined_judges(), one)] if judged else []),
+            *render_readings(systems),
         ]
         ending = f"-{args.rows}" * (not full) + f"-{args.split}".replace("+", "-") * (
             args.split != "test"

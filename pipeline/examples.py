@@ -21,9 +21,10 @@ from support.images import BadImage
 from support.presets import Config
 from support.runs import Setup
 from support.sentences import has_words
+from support.systems import MODELS, paper_of
 from support.tally import Tally
 
-TARGETS = {"concaps": "caption", "mssrd": "description", "show-attend-tell": "caption"}
+TARGETS = {model: "description" if paper_of(model) == "mssrd" else "caption" for model in MODELS}
 LENGTH_SAMPLE = 5000  # images
 
 Place = tuple[int, int]  # an article's number in the corpus, and a position in it
@@ -186,7 +187,7 @@ def with_shortest(config: Config, setup: Setup) -> Config:
 def fault(source: Source, features: PictureFeatures) -> str:
     """Why a picture can't be used, or nothing. MSSRD needs no file where regions come with it."""
     try:
-        if "regions" not in source.brought or features.config.model != "mssrd":
+        if "regions" not in source.brought or paper_of(features.config.model) != "mssrd":
             features.digest(source)
     except BadImage as reason:
         return str(reason)

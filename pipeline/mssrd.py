@@ -1,22 +1,25 @@
 """MSSRD put to work: from pictures to regions, to paragraphs, and to what train.py needs.
 
-The Show Attend Tell baseline runs here too, as another first stage that learns captions.
+The systems in baselines/ run here too, each as a lone first stage.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+import baselines
 import data
-from baselines import ShowAttendTell
+from baselines.common import Baseline, Boxed, Reader, Story
 from encoders import Context
 from metrics import CiderD, quick_cider
 from mssrd import MSSRD, ReDecoder, TopDown
 from mssrd_attention import AttentiveReDecoder
+from pipeline.articles import Articles
 from pipeline.drafts import Drafts
 from pipeline.examples import (
     Example,
@@ -54,14 +57,36 @@ class Inputs:
         self.config, self.device = config, device
         self.pictures = PictureFeatures(config, device, Cache())
         self.drafts = Drafts(config, device) if config.first_stage or config.drafts else None
+        self.kind: Any = TopDown if config.model == "mssrd" else baselines.class_of(config.model)
+        reads = issubclass(self.kind, Reader)
+        self.articles = Articles(config, self.pictures.cache) if reads else None
 
     def fill(self, *sets: Split | list[Example]) -> None:
         sources = (example.source for example in chain(*sets))
         self.pictures.fill(("image", "objects"), (s for s in sources if "regions" not in s.brought))
 
-    def encode(self, examples: list[Example], device: torch.device | None = None) -> Context:
+    def encode(self, examples: list[Example], device: torch.device | None = None) -> Any:
         regions = self.pictures.regions([example.source for example in examples])
-        return padded([each["features"] for each in regions], device or self.device)
+        found = padded([each["features"] for each in regions], device or self.device)
+        if not getattr(self.kind, "reads_boxes", False):
+            return found
+        boxes = padded(list(map(self.boxes, examples, regions)), device or self.device)
+        return Boxed(*found, boxes.features)
+
+    def boxes(self, example: Example, regions: dict[str, Tensor]) -> Tensor:
+        """As shares of their whole extent, which for our own regions is the picture."""
+        boxes = regions.get("boxes")
+        if boxes is None or boxes.shape != (len(regions["features"]), 4):
+            raise UserError(
+                f"--model {self.config.model} needs a box for each region, and {example.id} has "
+                "none; add `boxes` to its features file, or choose another --model"
+            )
+        return boxes / torch.cat([boxes[:, 2:], torch.ones(1, 2)]).amax(0).repeat(2)
+
+    def targets(self, examples: Iterable[Example]) -> Iterable[str]:
+        """The texts that the vocabulary is drawn from."""
+        texts = (target(example, self.config) for example in examples)
+        return self.articles.targets(self.kind, texts) if self.articles else texts
 
 
 class Captioner:
@@ -70,16 +95,26 @@ class Captioner:
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
         self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
         self.vocabulary = Words(setup.vocabulary, self.config.split_endings)
-        first = TopDown if self.config.model == "mssrd" else ShowAttendTell
-        again = ReDecoder if self.config.redecoder == "paper" else AttentiveReDecoder
-        sizes = self.vocabulary.tokens, setup.widths["regions"]
-        self.model = MSSRD(self.config, *sizes, None if setup.first_stage else first, again)
-        self.model.to(inputs.device).eval()
+        self.model = self.new_model().to(inputs.device).eval()
 
-    def regions(self, examples: list[Example], device: torch.device | None = None) -> Context:
+    def new_model(self) -> Any:
+        config, kind, width = self.config, self.inputs.kind, self.setup.widths["regions"]
+        if self.inputs.articles:
+            return kind(config, self.vocabulary, width, self.inputs.articles.tag)
+        if issubclass(kind, Baseline):
+            return kind(config, self.vocabulary, width)
+        again = ReDecoder if config.redecoder == "paper" else AttentiveReDecoder
+        first = None if self.setup.first_stage else kind
+        return MSSRD(config, self.vocabulary.tokens, width, first, again)
+
+    def regions(self, examples: list[Example], device: torch.device | None = None) -> Any:
+        """A `Context`, with the boxes or the article for a system that reads them."""
         self.check_origin(examples)
         regions = self.inputs.encode(examples, device)
         check_widths({"regions": regions.features.shape[-1]}, self.setup.widths)
+        if articles := self.inputs.articles:
+            text = articles.text(self.model, examples).to(regions.mask.device)
+            return Story(regions.features, regions.mask, text)
         return regions
 
     def check_origin(self, examples: list[Example]) -> None:
@@ -102,13 +137,18 @@ class Captioner:
         for start in progress(
             range(0, len(examples), AT_ONCE), desc="decoding", delay=3, leave=False
         ):
-            regions = self.regions(examples[start : start + AT_ONCE])
+            regions = self.regions(part := examples[start : start + AT_ONCE])
             given = self.rows(drafts[start : start + AT_ONCE], self.inputs.device)
             with autocast(self.inputs.device):
                 written = self.model.write(regions, len(stages), given)
             for texts, paragraphs in zip(stages, written):
-                texts += map(self.vocabulary.decode, paragraphs.tolist())
+                texts += self.texts(paragraphs, regions, part)
         return [drafts or stages[0], *stages[1:]]
+
+    def texts(self, written: Tensor, regions: Any, examples: list[Example]) -> Iterable[str]:
+        if articles := self.inputs.articles:
+            return self.model.captions(written, regions, list(map(articles.of, examples)))
+        return map(self.vocabulary.decode, written.tolist())
 
     def drafts(self, examples: list[Example]) -> list[str]:
         """Stage 0, if it comes from outside."""
@@ -123,11 +163,15 @@ class Captioner:
         pad = self.vocabulary.tokens.pad
         return data.pad_rows(map(self.row, texts), pad).to(device) if texts else None
 
-    def row(self, text: str) -> list[int]:
-        return [*self.vocabulary.encode(text)[: self.config.max_tokens], self.vocabulary.tokens.end]
+    def row(self, text: str, example: Example | None = None) -> list[int]:
+        if example and (articles := self.inputs.articles):
+            words = self.model.encode(text, articles.of(example))
+        else:
+            words = self.vocabulary.encode(text)
+        return [*words[: self.config.max_tokens], self.vocabulary.tokens.end]
 
     def reference(self, example: Example) -> list[int]:
-        return self.row(target(example, self.config))
+        return self.row(target(example, self.config), example)
 
 
 def target(example: Example, config: Config) -> str:
@@ -157,7 +201,7 @@ class Training:
         self.inputs, self.train, config = inputs, train, inputs.config
         self.val, first = val.articles(config.val_images), next(iter(train))
         common = partial(common_words, min_count=config.min_count, endings=config.split_endings)
-        words = common(target(example, config) for example in train)
+        words = common(inputs.targets(train))
         if not words:
             raise UserError(
                 f"no word is used {config.min_count} times in the training "
@@ -173,6 +217,7 @@ class Training:
             widths={"regions": inputs.encode([first]).features.shape[-1]},
             brought=["regions"] if "regions" in first.source.brought else [],
             first_stage=inputs.drafts.origin if inputs.drafts else "",
+            tagger=inputs.articles.tagger.name if inputs.articles else "",
         )
         fill_together(inputs, train, self.val)
         torch.manual_seed(config.seed)
@@ -182,7 +227,9 @@ class Training:
             self.captioner.drafts([*chain(*self.val)]),
         )
         sample = list(chain(*train.articles(CALIBRATION_IMAGES)))
-        features, mask = self.captioner.regions(sample)
+        features, mask, *more = self.captioner.regions(sample)
+        if inputs.articles:
+            self.model.fit(*more)
         if mask.any():
             words_used = torch.tensor(list(chain(*map(self.captioner.reference, sample))))
             self.model.calibrate(features[mask], words_used)
@@ -215,7 +262,7 @@ class Training:
         own, others = target(example, self.inputs.config), list(example.several)
         if others:
             others.remove(own)
-        return [word for text in (own, *others) for word in self.captioner.row(text)]
+        return [word for text in (own, *others) for word in self.captioner.row(text, example)]
 
     def tensors(self, batch: list[data.Group] | Loaded, every: bool = False) -> Loaded:
         """Cross-entropy learns one reference at a time, and SCST's reward reads `every` one."""

@@ -26,6 +26,7 @@ from support.entities import Span, Tagger
 from support.images import BadImage
 from support.results import COLUMNS, score_rows
 from support.runs import Run, write_whole
+from support.systems import title_of
 
 ARTICLES = 8
 PICTURES = 6  # of an article; but ConCaps always shows a whole window
@@ -108,7 +109,7 @@ def render(**view: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["zip"] = zip
+    environment.globals |= {"zip": zip, "title_of": title_of}
     return environment.get_template("page.html").render(view)
 
 

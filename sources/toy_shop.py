@@ -18,6 +18,7 @@ from sources import toy
 from sources.toy_pictures import COLOURS, FINE, SIZE, Pen, strokes
 from support.console import notice, progress
 from support.corpus import Article, Box, CorpusWriter, Picture, write_corpus
+from support.systems import paper_of
 
 SHOP = Path("corpora/toy-shop")
 ARTICLES = 2600
@@ -114,7 +115,7 @@ def is_shop(article: str) -> bool:
 
 def default_corpus(model: str) -> Path:
     """The folder of the synthetic corpus that suits a model. It is written when first needed."""
-    if model != "mssrd":
+    if paper_of(model) != "mssrd":
         return toy.open_corpus(None).folder
     if not SHOP.exists():
         notice(f"Writing the toy shop to {SHOP}.")

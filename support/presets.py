@@ -7,8 +7,9 @@ from typing import Any
 
 from support.console import UserError, notice
 from support.settings import Config, flag
+from support.systems import MODELS, NEWS, PARAGRAPH, SYSTEMS, paper_of
 
-PROTOCOL_OF = {"concaps": "news", "mssrd": "coco", "show-attend-tell": "news"}
+PROTOCOL_OF = {model: "coco" if paper_of(model) == "mssrd" else "news" for model in MODELS}
 ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
@@ -177,38 +178,57 @@ PRESETS = {
         region_grid=7,
         **PAPER_PICTURES,
     ),
-    ("show-attend-tell", "small"): SHOW_ATTEND_TELL,
-    ("show-attend-tell", "warm"): replace(
-        SHOW_ATTEND_TELL,
-        preset="warm",
-        steps=600,
-        validate_every=150,
-        val_images=250,
-        dropout=0.2,
-        width=256,
-        region_grid=7,
-        **REAL_PICTURES,
-    ),
-    ("show-attend-tell", "paper"): replace(
-        SHOW_ATTEND_TELL,
-        preset="paper",
-        steps=205_125,  # as many images as ConCaps sees
-        batch=32,
-        dropout=0.2,
-        validate_every=2051,
-        val_images=2000,
-        width=512,
-        max_tokens=31,
-        region_grid=7,
-        **PAPER_PICTURES | NO_DETECTORS,
-    ),
 }
+
+# A compared system sees the pictures as its paper's preset does, and trains on as many.
+PICTURES = (*PAPER_PICTURES, "image_grid", "cpu_amp", "max_faces")
+LIKE_CONCAPS = (*PICTURES, "steps", "batch", "text_model", "text_tokens")
+LIKE_MSSRD = (
+    *(*PICTURES, "region_grid", "rate", "dropout", "width", "min_count"),
+    *("max_tokens", "repeat_penalty", "short_share", "end_soon", "validate_every", "val_images"),
+    *("scst_rate", "scst_epsilon", "scst_temperature"),
+)
+FOR_NEWS: dict[str, dict[str, Any]] = {
+    "small": {},
+    "warm": {  # they start from random weights, so ConCaps's few steps would not do
+        **{"steps": 600, "validate_every": 150, "val_images": 250, "dropout": 0.2},
+        **{"max_tokens": 60, "repeat_penalty": 5.0, "rate": 4e-3},
+    },
+    "paper": {
+        **{"steps": 205_125, "batch": 32, "validate_every": 2051, "val_images": 2000},
+        **{"dropout": 0.2, "width": 512, "max_tokens": 31, "region_grid": 7},
+    },
+}
+SECOND_PHASE = 0.1  # share of the steps
+
+
+def budget(model: str, theirs: Config) -> dict[str, int]:
+    """The settings that give a compared system as many steps and pictures as `theirs`."""
+    total = theirs.steps + theirs.scst_steps
+    second = round(SECOND_PHASE * total) * SYSTEMS[model].second_phase
+    return {"batch": theirs.batch, "steps": total - second, "scst_steps": second}
+
+
+def compared(model: str, name: str) -> Config:
+    """The preset of that name, for a system of support/systems.py."""
+    system, theirs = SYSTEMS[model], PRESETS[paper_of(model), name]
+    values = {key: getattr(theirs, key) for key in (LIKE_CONCAPS if model in NEWS else LIKE_MSSRD)}
+    if model in NEWS:
+        values |= NO_DETECTORS | FOR_NEWS[name]
+    else:
+        values |= budget(model, theirs)
+        values |= {"layers": 2} if name == "paper" else {"layers": 1, "rate": 4e-3}
+    values |= system.paper if name == "paper" else system.small
+    return replace(SHOW_ATTEND_TELL, model=model, preset=name, split_endings=True, **values)
+
+
+PRESETS |= {(m, name): compared(m, name) for m in SYSTEMS for name in FOR_NEWS}
 
 
 def refuse_foreign(model: str, names: Iterable[str]) -> None:
     """A setting of another model would do nothing, so it is more likely a mistake."""
     for name in names:
-        if owner(name) not in (None, model):
+        if not takes(model, name):
             raise UserError(
                 f"{flag(name)} is for --model {owner(name)}, not {model}; change one of them"
             )
@@ -218,8 +238,13 @@ def owner(name: str) -> str | None:
     return next((model for model, names in ONLY_FOR.items() if name in names), None)
 
 
+def takes(model: str, name: str) -> bool:
+    shared = model in PARAGRAPH and name.startswith(("scst_", "target"))
+    return shared or owner(name) in (None, model)
+
+
 def taken_by(model: str, settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if owner(name) in (None, model)}
+    return {name: value for name, value in settings.items() if takes(model, name)}
 
 
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:

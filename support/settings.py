@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from support.console import UserError
+from support.systems import MODELS, NEWS, SYSTEMS
 
 
 def setting(
@@ -25,9 +26,7 @@ mssrd = partial(setting, group="MSSRD")
 class Config:
     """The defaults are ConCaps as the paper has it, scaled down. The presets start from them."""
 
-    model: str = setting(
-        "concaps", "a paper, or a baseline", choices=("concaps", "mssrd", "show-attend-tell")
-    )
+    model: str = setting("concaps", "a paper, or a system that it compares with", choices=MODELS)
     preset: str = setting("small", "the starting settings", choices=("small", "warm", "paper"))
 
     steps: int = setting(1200, "training steps (for MSSRD, those with cross-entropy)", least=1)
@@ -165,10 +164,15 @@ class Config:
                 f"--lambdas is {','.join(f'{x:g}' for x in self.lambdas)}; give four weights of 0 "
                 "or more, not all 0, in the order of coherence.TERMS, as in 1,0.01,0.01,0.1"
             )
-        if self.model == "concaps" and self.width % self.heads:
+        if self.model in ("concaps", "visual-news") and self.width % self.heads:
             raise UserError(f"--width {self.width} must be a multiple of --heads {self.heads}")
-        if self.model == "show-attend-tell" and (self.stages or self.scst_steps):
-            raise UserError("--model show-attend-tell needs --stages 0 and --scst-steps 0")
+        if self.model in NEWS and (self.stages or self.scst_steps):
+            raise UserError(f"--model {self.model} needs --stages 0 and --scst-steps 0")
+        if self.model in SYSTEMS and self.stages:
+            raise UserError(
+                f"--model {self.model} needs --stages 0; to re-decode it, give its run to "
+                "--model mssrd as --first-stage"
+            )
         if self.first_stage and self.drafts:
             raise UserError("--first-stage and --drafts both give stage 0; leave one of them out")
         if (self.first_stage or self.drafts) and self.model == "mssrd" and not self.stages:

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from experiments import outcomes, tables
 from experiments.bootstrap import paired_interval
 from support.console import UserError
 from support.flags import flags
+from support.systems import SYSTEMS
 
 
 @pytest.fixture
@@ -43,11 +45,12 @@ def row(page, label):
 
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.rows.SEEDS", (0, 1))
-    assert len(make_tables(scst_steps=0)) == 11 + 11
+    assert len(make_tables(scst_steps=0)) == 14 + 18
     pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]
     page = pages["concaps-toy-small.md"]
     assert "(synthetic)" in page and "METEOR is missing" in page
+    assert all(row("".join(pages.values()), system.title) for system in SYSTEMS.values())
     assert row(page, "References")[2] == "100.0"
     assert re.fullmatch(r"[-+][\d.]+ \([-+][\d.]+, [-+][\d.]+\)", row(page, "TextRank")[-1])
 
@@ -97,6 +100,24 @@ def test_mssrd_has_controls_at_matched_length_and_facts(make_tables, tmp_path, m
 
     assert lengths("mssrd") != lengths("stages-0")
     assert lengths("mssrd-matched") == lengths("open-matched") == lengths("stages-0")
+
+
+def test_the_systems_table_has_an_equal_budget_and_reuses_runs(make_tables, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.rows.PARAGRAPH", {m: SYSTEMS[m] for m in ("dam", "dhpv")})
+    only, settings = ("--rows", "systems", "--model", "mssrd"), {"steps": 5, "scst_steps": 1}
+    with pytest.raises(UserError, match="leave out --no-training"):
+        make_tables(*only, "--no-training", **settings)
+    assert make_tables(*only, **settings) == ["dam", "dhpv", "stages-0", "mssrd"]
+    phases = [(tmp_path / "runs" / m / "log.jsonl").read_text() for m in ("dam", "dhpv", "mssrd")]
+    assert [(log.count("\n"), log.count('"scst"')) for log in phases] == [(6, 0), (6, 1), (6, 1)]
+    page = (file := tmp_path / "mssrd-toy-small-systems.md").read_text()
+    assert "has 6 steps of 6 pictures" in page and page.count("| CIDEr |") == 1
+    assert row(page, "After DAM") and "**After DAM.** The equations and sizes are ours" in page
+
+    shutil.rmtree(tmp_path / "runs/dam")
+    assert make_tables(*only, "--no-training", **settings) == []
+    assert "Not trained: After DAM." in file.read_text()
+    assert row(file.read_text(), "After DHPV") == row(page, "After DHPV")
 
 
 def test_the_interval_is_paired_and_matches_the_normal_one():
