@@ -71,7 +71,7 @@ def figure(values: list[float | None]) -> str:
 
 
 def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
-    from experiments.bootstrap import paired_interval
+    from pipeline.bootstrap import paired_interval
 
     def pooled(system: System, key: str) -> list[tuple[float, int]]:
         """Each article's tally, summed over the seeds."""

@@ -8,13 +8,13 @@ from types import CodeType, ModuleType
 from typing import Any
 
 WEB = ("addresses", "blocks", "collect", "figures", "layout", "markup", "page")
-PIPELINE = ("evaluation", "examples", "features", "judges", "trained", "warm_start")
+PIPELINE = ("bootstrap", "evaluation", "examples", "features", "judges", "trained", "warm_start")
 FLAGS = ("add_decoding_flags", "add_flags", "given", "numbers")
 SHEETS = ("HEADERS", "DELIMITERS", "MAX_TITLE_ROWS", "simplify", "find_header", "split_cells")
 MARKDOWN = ("FRONT_MATTER", "NO_CAPTION", "PATH_WITH_SPACES")
 MOVES = {  # a module, or module:name
     **{f"extras.{name}": f"pipeline.{name}" for name in PIPELINE},
-    **{f"extras.{n}": f"experiments.{n}" for n in ("bench", "bootstrap", "outcomes", "tables")},
+    **{f"extras.{n}": f"experiments.{n}" for n in ("bench", "outcomes", "tables")},
     **{f"sources.{name}": f"sources.web.{name}" for name in WEB},
     **{f"support.presets:{name}": f"support.flags:{name}" for name in FLAGS},
     **{f"sources.blocks:{n}": f"sources.web.pairing:{n}" for n in ("NUMBERED", "give")},

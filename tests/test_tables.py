@@ -10,7 +10,7 @@ import evaluate
 import prepare
 import train
 from experiments import outcomes, tables
-from experiments.bootstrap import paired_interval
+from pipeline.bootstrap import paired_interval
 from support.console import UserError
 from support.flags import flags
 from support.systems import SYSTEMS

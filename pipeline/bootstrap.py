@@ -1,4 +1,4 @@
-"""Paired bootstrap intervals. Articles are resampled whole, since their captions go together."""
+"""Bootstrap intervals. Articles are resampled whole, since their captions go together."""
 
 from collections.abc import Sequence
 
@@ -26,3 +26,10 @@ def paired_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> tuple[flo
         return None
     gains = (gain(rng.integers(articles, size=articles)) for _ in range(DRAWS))
     return whole, *np.percentile([g for g in gains if g is not None], (2.5, 97.5)).tolist()
+
+
+def interval(tallies: Sequence[Tally]) -> tuple[float | None, list[float] | None]:
+    """One pooled score, and its 95% interval. That takes two articles that count."""
+    counted = [tally for tally in tallies if tally[1]]
+    found = paired_interval(counted, [(0, 1)] * len(counted)) if counted else None
+    return found[0] if found else None, list(found[1:]) if found and len(counted) > 1 else None
