@@ -1,6 +1,7 @@
 """What the commands say: notices, progress bars, and one line for a user's mistake."""
 
 import argparse
+import io
 import os
 import re
 import shlex
@@ -88,6 +89,8 @@ def progress(*args: object, **kwargs: object) -> tqdm:
 
 def run_command(main: Callable[[], object]) -> None:
     """Run a command; a mistake or a refusal by the system ends it with one line and status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     except (UserError, OSError) as error:
