@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from metrics import check_lengths
-from pipeline import evaluation
+from pipeline import case_study, evaluation
 from pipeline.compiling import compile_model
 from pipeline.concaps import tagger_for
 from pipeline.examples import select
@@ -28,7 +28,7 @@ from support.corpus import Corpus
 from support.device import choose_device
 from support.entities import Tagger, load_tagger
 from support.presets import Config, flag, protocol_of
-from support.results import samples, table
+from support.results import pair_tables, samples, table
 from support.runs import Run, check_writable
 from support.systems import paper_of
 
@@ -89,7 +89,16 @@ def score_run(args: argparse.Namespace) -> Outcome:
 
 def score_file(args: argparse.Namespace) -> Outcome:
     """Any system's captions, with their references."""
-    refuse(args, "--captions", "run", "baseline", "data", "split", "decode", "shuffle", "judges")
+    refuse(args, "--captions", "run", "baseline", "split", "decode", "shuffle")
+    result = {"system": args.captions.name} | (judged if args.judges else compared)(args)
+    if args.out:
+        clear(args.out, "metrics.json")
+        evaluation.save(args.out / "metrics.json", result, indent=2)
+    return result, []
+
+
+def compared(args: argparse.Namespace) -> dict[str, Any]:
+    refuse(args, "--captions and no --judges", "data")
     protocol = args.protocol or ("coco" if args.references else "")
     if not protocol:
         raise UserError(
@@ -100,11 +109,25 @@ def score_file(args: argparse.Namespace) -> Outcome:
     check_lengths([generated], references)  # before the tagger, which is slow to load
     records = [{"generated": g, "references": r} for g, r in zip(generated, references)]
     tagger = load_tagger(args.tagger) if protocol == "news" or args.tagger else None
-    result = {"system": args.captions.name} | evaluation.score_records(records, protocol, tagger)
-    if args.out:
-        clear(args.out, "metrics.json")
-        evaluation.save(args.out / "metrics.json", result, indent=2)
-    return result, []
+    return evaluation.score_records(records, protocol, tagger)
+
+
+def judged(args: argparse.Namespace) -> dict[str, Any]:
+    """The case study of ConCaps §8. The corpus gives each caption its picture and its text."""
+    refuse(args, "--judges", "references")
+    judges = load_judges(args.judges, choose_device(args.device))
+    corpus = Corpus(args.data or Path(judges[0].setup.data))
+    chosen, records = case_study.placed(args.captions, corpus)
+    references = [record["references"] for record in records]
+    check_lengths([[record["generated"] for record in records]], references)
+    protocol, tagger = args.protocol or "news", tagger_of(args, judges[0].reader.config)
+    if all(references):
+        result = evaluation.score_records(records, protocol, tagger)
+    else:
+        notes = ["A picture has no reference, so only the judges score these captions."]
+        result = {"images": len(records), "protocol": protocol, "notes": notes}
+    facts = {key: value for key, value in about(corpus, "", None).items() if key != "split"}
+    return facts | result | case_study.file_verdicts(judges, chosen, records)
 
 
 def refuse(args: argparse.Namespace, mode: str, *names: str) -> None:
@@ -169,6 +192,8 @@ def main(argv: list[str] | None = None) -> None:
         return
     if records and args.show:
         print(samples(records, args.show))
+    if "articles" in result and args.show:
+        print(pair_tables(result["articles"], args.show))
     print(table(result))
     if report:
         print(f"\nOpen the report in a browser: {report}")

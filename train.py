@@ -5,7 +5,7 @@ Read from the top: what each paper minimises, then the loop that they share, the
 """
 
 from support.console import UserError, command, notice, progress, quoted, run_command
-from support.flags import STAGE_0, given
+from support.flags import STAGE_0, given, numbers
 from support.flags import training_parser as make_parser
 
 if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
@@ -15,7 +15,7 @@ import argparse
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -24,7 +24,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline import concaps, mssrd
+from pipeline import concaps, judges, mssrd, word_judge
 from pipeline.compiling import compile_model
 from pipeline.drafts import frozen_run, with_target
 from pipeline.examples import Split, select
@@ -45,6 +45,8 @@ MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner", *ST
 
 def concaps_task(inputs: concaps.Inputs, train: Split, val: Split, synthetic: bool) -> Task:
     """ConCaps has one phase."""
+    if inputs.config.compare_words:
+        return word_judge.task(inputs, train, val, synthetic)
     config, data = inputs.config, concaps.Training(inputs, train, val, synthetic)
 
     def terms(batch: Any, step: int) -> dict[str, Tensor]:
@@ -248,6 +250,19 @@ def train(args: argparse.Namespace, config: Config, device: torch.device) -> Pat
     return run.folder
 
 
+def train_judges(args: argparse.Namespace, config: Config, device: torch.device) -> Path:
+    """ConCaps §3.7: a run for each horizontal loss. The second takes the first one's settings."""
+    folder, data = from_first(lambda: judges.folder_for_both(args.out, args.resume)), args.data
+    for key, lambdas in judges.LAMBDAS.items():
+        run = Run(folder / key)
+        resume = args.resume and from_first((run.folder / "config.json").exists)
+        own = argparse.Namespace(**vars(args) | {"out": run.folder, "resume": resume, "data": data})
+        train(own, replace(config, lambdas=numbers(lambdas)), device)
+        config, stored = from_first(run.settings)
+        data = data or Path(stored["data"])
+    return folder
+
+
 def default_data(config: Config) -> Path:
     if config.first_stage:
         return Path(frozen_run(config).settings()[1]["data"])
@@ -279,19 +294,20 @@ def refuse_changes(
 
 def start(args: argparse.Namespace) -> Path | None:
     """Train as the flags say. The first process gets the run's folder."""
-    wanted = settings(args)
+    wanted = judges.settings_of_first(settings(args)) if args.judges else settings(args)
     config = Config() if args.resume else preset(**wanted)
     if not args.resume:
         refuse_foreign(config.model, [name for name, value in wanted.items() if value])
     device = choose_device(args.device)
     with parallel.joined(device):
-        folder = train(args, config, device)
+        folder = (train_judges if args.judges else train)(args, config, device)
         return None if parallel.rank() else folder
 
 
 def main(argv: list[str] | None = None) -> None:
-    if folder := start(make_parser().parse_args(argv)):
-        print(f"Trained {folder}. Next: {command('evaluate')} --run {quoted(folder)}")
+    if folder := start(args := make_parser().parse_args(argv)):
+        role = "--judges" if args.judges or Run(folder).is_judge else "--run"
+        print(f"Trained {folder}. Next: {command('evaluate')} {role} {quoted(folder)}")
 
 
 if __name__ == "__main__":

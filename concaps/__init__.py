@@ -1,11 +1,13 @@
 """ConCaps and MSSRD from Python (docs/captioning.md). A keyword is a flag of its command."""
 
+from collections.abc import Sequence
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 from concaps._flat import own_import as _import
 
-__all__ = ["Model", "UserError", "evaluate", "load", "train"]
+__all__ = ["Judges", "Model", "UserError", "evaluate", "load", "load_judges", "train"]
 
 _Path = str | PathLike[str]
 UserError: type[Exception] = _import("support.console").console.UserError
@@ -40,6 +42,33 @@ class Model:
 def load(run: _Path | None = None, **options: Any) -> Model:
     """This run, or else the latest. The options say where it works, and how it decodes."""
     return Model(run, **options)
+
+
+class Judges:
+    """The judges of coherence, ready to score. `load_judges` makes them."""
+
+    def __init__(self, run: _Path, *more: _Path, device: str | None = None) -> None:
+        args = _arguments("evaluate", {"judges": [run, *more], "device": device})
+        chosen = _import("support.device").device.choose_device(args.device)
+        self._judges = _import("pipeline.judges").judges.load_judges(args.judges, chosen)
+
+    def score(
+        self,
+        article: _Path,
+        captions: Sequence[str | None] | None = None,
+        data: _Path | None = None,
+    ) -> dict[str, Any]:
+        """The scores of one article's captions, or of these in their place, and of each pair.
+
+        The article is a file, or an id in the corpus `data`, which is by default the judges' own.
+        """
+        study = _import("pipeline.case_study").case_study.study_one
+        return study(self._judges, fspath(article), captions, Path(data) if data else None)
+
+
+def load_judges(run: _Path, *more: _Path, device: str | None = None) -> Judges:
+    """The folder that `train(judges=True)` gave, or each judge's own."""
+    return Judges(run, *more, device=device)
 
 
 def _arguments(command: str, options: dict[str, Any], *files: _Path) -> Any:

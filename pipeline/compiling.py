@@ -27,7 +27,7 @@ WORDS = 8  # of TopDown's loop, in one graph
 def compile_model(model: nn.Module, config: Config, wanted: bool | None = None) -> None:
     """Change the model in place, if that is `wanted`; by default, if it pays."""
     device = next(model.parameters()).device
-    if not (pays(config, device) if wanted is None else wanted):
+    if config.compare_words or not (pays(config, device) if wanted is None else wanted):
         return
     notice("Compiling, so the first steps are slow; --no-compile does without.")
     if isinstance(model, ConCaps):

@@ -45,9 +45,13 @@ class Example:
         return Source(self.picture, self.folder)
 
     @property
+    def number(self) -> int:
+        """Among the article's pictures, from 0. Skipped pictures do not shift it."""
+        return self.position - bisect(self.article.places, self.position)
+
+    @property
     def id(self) -> str:
-        """The article's id and the picture's number in it, which skipped pictures do not shift."""
-        return f"{self.article.id}/{self.position - bisect(self.article.places, self.position)}"
+        return f"{self.article.id}/{self.number}"
 
     def references(self, target: str) -> list[str]:
         """The captions or descriptions that a text for this image is scored against."""

@@ -37,6 +37,23 @@ def read_captions(path: Path, table: Path | None = None) -> tuple[list[str], lis
     return generated, references
 
 
+def read_placed(path: Path) -> dict[str, tuple[str, str, list[str]]]:
+    """Captions of a corpus's pictures, by id: the place in the file, the text, any references."""
+    cure = 'write one object for each picture, like {"id": "ARTICLE/0", "generated": "A dog."}'
+    found: dict[str, tuple[str, str, list[str]]] = {}
+    for place, record in json_values(read_text(path), path):
+        try:
+            name, caption, truths = _parse(record, None, optional=True)
+            if name is None:
+                raise ValueError('there is no "id"')
+            if name in found:
+                raise ValueError(f"{found[name][0]} has the id {name!r} too")
+        except ValueError as error:
+            raise UserError(f"{path}, {place}: {error}; {cure}") from error
+        found[name] = place, caption, truths
+    return found
+
+
 def read_drafts(path: Path) -> dict[str, str]:
     """Texts to re-decode, by `id` and by `image`. What our commands write will do, and COCO's."""
     cure = 'write one object for each image, like {"id": "images/dog.jpg", "generated": "A dog."}'
@@ -69,11 +86,13 @@ def read_references(table: Path) -> dict[str, list[str]]:
     return bare | texts | {row.number: texts[row.image] for row in rows if row.number}
 
 
-def _parse(record: Any, known: dict[str, list[str]] | None) -> tuple[str | None, str, list[str]]:
-    """One image's id, caption and references. Raises ValueError with the cause."""
+def _parse(
+    record: Any, known: dict[str, list[str]] | None, optional: bool = False
+) -> tuple[str | None, str, list[str]]:
+    """One image's id, caption and (`optional`) references. Raises ValueError with the cause."""
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
-    if known is None and "image_id" in record and "references" not in record:
+    if known is None and "image_id" in record and "references" not in record and not optional:
         raise ValueError("these are COCO results, which need --references with the annotations")
     name = record.get("image_id", record.get("id")) if known else record.get("id")
     field = "caption" if known and "generated" not in record else "generated"
@@ -81,16 +100,16 @@ def _parse(record: Any, known: dict[str, list[str]] | None) -> tuple[str | None,
         if spelled(name) not in known:
             raise ValueError(f"the --references have no image {name!r}")
         record = record | {"references": known[spelled(name)]}
-    for key in (field, "references"):
+    for key in [field] if optional else [field, "references"]:
         if key not in record:
             raise ValueError(f'there is no "{key}"')
-    caption, truths = record[field], record["references"]
+    caption, truths = record[field], record.get("references", [])
     if not isinstance(caption, str):
         raise ValueError(f'"{field}" is not a string, which is "" for no caption')
     if isinstance(truths, str):
         truths = [truths]
     if not isinstance(truths, list) or not all(isinstance(truth, str) for truth in truths):
         raise ValueError('"references" is not a list of strings')
-    if not truths or not all(map(has_words, truths)):
+    if not (truths or optional) or not all(map(has_words, truths)):
         raise ValueError("a reference is missing or has no words")
     return None if name is None else spelled(name), caption, truths

@@ -21,7 +21,8 @@ def training_parser(every: bool = False) -> Parser:
     """It takes every setting. Its help shows the common ones, unless `every` is set."""
     parser = Parser(
         description="Train ConCaps, MSSRD or a baseline. With no flags: the small ConCaps model, "
-        "on the toy corpus. The defaults depend on the preset: support/presets.py."
+        "on the toy corpus. The defaults depend on the preset: support/presets.py. --judges "
+        "trains the two judges of coherence instead."
     )
     add = parser.add_argument
     add("--help-all", action=HelpAll, nargs=0, help="list every setting, by paper")
@@ -32,6 +33,8 @@ def training_parser(every: bool = False) -> Parser:
     add_compile(parser, WHERE_IT_PAYS, shown=every)
     workers = "processes that read batches ahead" if every else argparse.SUPPRESS
     add("--workers", type=at_least(0), metavar="N", help=workers)
+    judges = "train HoriCohScore1 and 2, in one folder" if every else argparse.SUPPRESS
+    add("--judges", action="store_true", help=judges)
     add_flags(parser, shown=() if every else COMMON)
     return parser
 
@@ -54,7 +57,7 @@ def evaluation_parser() -> Parser:
     add("--references", type=Path, metavar="FILE", help="annotations, for COCO results")
     add("--protocol", choices=("news", "coco"), help="default: the run's paper's")
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")
-    add("--judges", type=Path, nargs="+", metavar="RUN", help="runs that score coherence (§3.7)")
+    add("--judges", type=Path, nargs="+", metavar="RUN", help="of coherence; also with --captions")
     add("--ner", dest="tagger", metavar="NAME", help="spaCy pipeline or hub tagger")
     add("--out", type=Path, metavar="DIR", help="for results and report (default: RUN/SPLIT)")
     add("--show", type=at_least(0), default=3, metavar="N", help="sample articles")

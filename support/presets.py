@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from support.console import UserError, notice
-from support.settings import Config, flag
+from support.settings import Config, flag, is_horizontal
 from support.systems import MODELS, NEWS, PARAGRAPH, SYSTEMS, paper_of
 
 PROTOCOL_OF = {model: "coco" if paper_of(model) == "mssrd" else "news" for model in MODELS}
@@ -14,7 +14,7 @@ ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
         *("add_words", "picture_words", "drop_unused", "picture_names", "amp_all"),
-        *("match_weight", "echo_penalty", "length_share"),
+        *("match_weight", "echo_penalty", "length_share", "compare_words"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -61,6 +61,10 @@ COHERENT |= {"beam": 6, "caption_beam": 16}
 SMALL_HEADS: dict[str, Any] = {"mixer": "attention", "rate": 1e-3, "dropout": 0.0}
 # With no generation loss to keep them apart, a higher rate makes all end states alike.
 SMALL_JUDGE: dict[str, Any] = SMALL_HEADS | {"rate": 5e-4}
+# A judge that compares words runs no encoder, so it can afford to read much of the article.
+WORD_JUDGE: dict[str, Any] = {"compare_words": True, "context": "nearest", "text_tokens": 2048}
+WORD_JUDGE |= {"max_tokens": 256, "head_width": 32, "steps": 400, "rate": 1e-2}
+WORD_JUDGE |= {"validate_every": 200}
 # What warm reads when its image model can't match a picture with words.
 UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
 UNMATCHED |= {"match_weight": 0.0}
@@ -248,6 +252,9 @@ def taken_by(model: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
+    warm_judge = preset == "warm" and is_horizontal(overrides.get("lambdas", ()))
+    if model == "concaps" and overrides.get("compare_words", warm_judge):
+        return Config(preset=preset, **WORD_JUDGE | overrides)
     config = replace(PRESETS[model, preset], **overrides)
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
         return Config(**SMALL_JUDGE | overrides)

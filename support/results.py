@@ -41,7 +41,8 @@ def table(result: dict[str, Any]) -> str:
     facts = [f"{result['images']:,} images", f"{result['protocol']} protocol"]
     if "data" in result:
         kind = " (synthetic)" if result["synthetic"] else ""
-        facts.insert(0, f"{result['data']}{kind}, {result['split']} split")
+        split = f", {result['split']} split" if "split" in result else ""
+        facts.insert(0, f"{result['data']}{kind}{split}")
     labels = {"decode": "{} decoding", "shuffle": "{} shuffled", "tagger": "entities by {}"}
     facts += [label.format(result[key]) for key, label in labels.items() if result.get(key)]
 
@@ -57,20 +58,58 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
 
 
+def ranged(value: float | None, interval: list[float] | None) -> str:
+    return number(value) + (" [{:.2f}, {:.2f}]".format(*interval) if interval else "")
+
+
 def coherence_notes(result: dict[str, Any]) -> list[str]:
     """What a coherence score must be read against."""
     notes = []
     if result.get("reference_agreement") is not None:
         notes.append(f"The references' own agreement is {number(result['reference_agreement'])}.")
     for key, judge in result.get("judges", {}).items():
-        accuracy, true, fakes, mixed = (
-            number(judge[name]) for name in ("accuracy", "references", "fakes", "mixed")
+        true, fakes, mixed = (number(judge[name]) for name in ("references", "fakes", "mixed"))
+        accuracy, falls = (
+            ranged(judge.get(name), judge.get(f"{name}_interval")) for name in ("accuracy", "falls")
         )
         notes.append(
             f"{COLUMNS[key]}, over {result['judged_articles']:,} articles: references {true}, "
-            f"fakes {fakes}, mixed {mixed}; judge's accuracy {accuracy}."
+            f"fakes {fakes}, mixed {mixed}; judge's accuracy {accuracy}.\n"
+            f"  One swapped name lowers a pair's score {falls} times in 100."
         )
     return notes
+
+
+def pair_tables(articles: list[dict[str, Any]], shown: int) -> str:
+    """Each pair's scores, in the articles where one lies furthest below the references'."""
+    keys = [key for key in COLUMNS if key in articles[0]]
+
+    def change(pair: dict[str, Any], key: str) -> float | None:
+        return None if pair[f"reference_{key}"] is None else pair[key] - pair[f"reference_{key}"]
+
+    def worst(article: dict[str, Any]) -> float:
+        return min(change(pair, key) or 0 for pair in article["pairs"] for key in keys)
+
+    lines = []
+    for article in sorted(articles, key=worst)[:shown]:
+        lines.append(printable(article["article"]))
+        lines += [labelled(f"picture {c['picture']}", c["caption"]) for c in article["captions"]]
+        lines += ["", "  pair     " + "".join(f"{COLUMNS[key]:>10}    change" for key in keys)]
+        for pair in article["pairs"]:
+            cells = (
+                cell for key in keys for cell in (number(pair[key]), signed(change(pair, key)))
+            )
+            name = "{} and {}".format(*pair["pictures"])
+            lines.append(f"  {name:<9}" + "".join(f"{cell:>10}" for cell in cells))
+        lines.append("")
+    lines.append("A change is from the score of the article's own captions.")
+    if len(articles) > shown:
+        lines.append(f"Showing {shown} of {len(articles):,} articles; --show N gives more.")
+    return "\n".join([*lines, ""])
+
+
+def signed(value: float | None) -> str:
+    return "-" if value is None else f"{value:+z.2f}"
 
 
 def samples(records: list[dict[str, Any]], articles: int) -> str:

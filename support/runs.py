@@ -63,9 +63,12 @@ class Run:
                 )
             return Run(folder)
         folders = [file.parent for file in RUNS.glob(f"*/{holding}")]
+        if holding == "best.pt":  # it is wanted for its captions
+            folders = [folder for folder in folders if not Run(folder).is_judge]
         if not folders:
+            but = ", other than judges" * any(Run(f.parent).is_judge for f in RUNS.rglob(holding))
             raise UserError(
-                f"there is no trained run in {RUNS}/ yet; make one with {command('train')}"
+                f"there is no trained run in {RUNS}/ yet{but}; make one with {command('train')}"
             )
 
         def last_trained(folder: Path) -> int:
@@ -73,6 +76,14 @@ class Run:
             return max(file.stat().st_mtime_ns for file in files if file.exists())
 
         return Run(max(folders, key=last_trained))
+
+    @property
+    def is_judge(self) -> bool:
+        """Whether it has no generation loss, and so writes no captions."""
+        try:
+            return not self.settings()[0].lambdas[0]
+        except (UserError, OSError):  # best.pt is whole without config.json
+            return False
 
     def create(self, config: Config, setup: Setup) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -144,6 +144,7 @@ class Config:
     length_share: float = concaps(0.0, "write at least this share of a picture's usual length")
     amp_all: bool = concaps(False, "with --cpu-amp, encode the texts and decode in bf16 too")
     end_soon: bool = mssrd(False, "end at the first full stop once there are --min-tokens")
+    compare_words: bool = concaps(False, "a judge looks words up, in place of reading a state")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -177,8 +178,15 @@ class Config:
             raise UserError("--first-stage and --drafts both give stage 0; leave one of them out")
         if (self.first_stage or self.drafts) and self.model == "mssrd" and not self.stages:
             raise UserError("--stages 0 would not re-decode the drafts; give 1 or more")
+        if self.compare_words and not is_horizontal(self.lambdas):
+            raise UserError("--compare-words is for a judge; add --judges, or leave it out")
         if self.warm_start and (self.trim_vocabulary or self.mix_layers):
             raise UserError("--warm-start needs --no-trim-vocabulary and --no-mix-layers")
+
+
+def is_horizontal(lambdas: tuple[float, ...]) -> bool:
+    """Whether one horizontal loss is on, and no other: the weights of a judge."""
+    return [*map(bool, lambdas)] in ([0, 0, 1, 0], [0, 0, 0, 1])
 
 
 def flag(name: str) -> str:

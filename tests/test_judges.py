@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from itertools import chain, combinations
 from statistics import fmean
 
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 
 import evaluate
 from metrics import agreement
+from pipeline.bootstrap import interval
 from pipeline.examples import select
-from pipeline.judges import Judge
+from pipeline.judges import Judge, unread
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU
+from support.runs import Run
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +61,39 @@ def test_accuracy_is_100_for_a_perfect_judge_and_50_for_a_stubborn_one(judges, t
     assert judge.accuracy(articles, captions, fakes) == 100
     judge.head = lambda a, b: torch.ones(len(a))
     assert judge.accuracy(articles, captions, fakes) == 50
+
+
+def test_a_judge_that_suspects_every_name_is_at_chance(judges, tiny):
+    judge = Judge(judges[0], CPU)
+    _, articles, captions = held_out(judge, tiny)
+    true = ["Ann" if i % 2 else "nobody" for i in range(len(captions))]
+    fakes = [text.replace("Ann", "Bob") for text in true]
+    judge.states = lambda _, texts: torch.tensor([[float(t.islower())] for t in texts])
+    judge.head = lambda a, b: b[:, 0] - 0.5
+    assert judge.accuracy(articles, true, fakes) == 50
+    assert interval(judge.falls(articles, true, fakes)) == (50, [50, 50])
+    # It is blind to the earlier caption of a pair, and there it ties.
+    assert interval(judge.falls(articles, ["nobody"] * len(true), fakes))[0] == 75
+
+
+def test_words_that_a_judge_cannot_read_are_named(judges, tiny, capsys):
+    judge = Judge(judges[0], CPU)
+    _, articles, captions = held_out(judge, tiny)
+    known = min(captions, key=len).rstrip(".")
+    assert judge.unread(known) == [] and judge.unread(f"{known} Zoë.") == ["Zoë"]
+    assert judge.unread(" ".join([known] * 9))[-1] == known.split()[-1]  # past its last token
+    assert unread([judge], ["Zoë", known, "Zoë"]) == {"horicoh1": ["Zoë"]}
+    assert capsys.readouterr().err.endswith("tokens: Zoë.\n")
+
+
+def test_the_latest_run_is_never_a_judge(judges, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(judges[0], "runs/judge")
+    with pytest.raises(UserError, match="other than judges"):
+        Run.find(None, "best.pt")
+    shutil.copytree(tiny.concaps_run, "runs/older")
+    os.utime("runs/judge/best.pt")
+    assert Run.find(None, "best.pt").folder.name == "older"
 
 
 def test_evaluate_reports_scores_accuracy_and_counts(judges, tiny, capsys, monkeypatch):
