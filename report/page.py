@@ -99,7 +99,7 @@ def check_destination(path: Path, inputs: Sequence[Path]) -> None:
         raise UserError(f"{path} {fault}; give --report another name")
 
 
-def render(**view: Any) -> str:
+def render(template: str = "page.html", /, **view: Any) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -110,7 +110,7 @@ def render(**view: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {"zip": zip, "title_of": title_of}
-    return environment.get_template("page.html").render(view)
+    return environment.get_template(template).render(view)
 
 
 def pick(groups: list[list[Item]], limit: int) -> list[list[Item]]:
