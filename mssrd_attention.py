@@ -1,11 +1,12 @@
-"""Beyond the paper: a re-decoder that looks back at the draft and the regions for every word.
+"""Beyond the paper: re-decoders that look back at the draft and the regions for every word.
 
-The paper's module sees both through one vector. This one has that vector too, and the same gates.
+The paper's module sees both through one vector. These have that vector too, and the same gates.
 
 Shapes: B images, T words written, S words of the draft or regions, M the re-decoder's width.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from encoders import Context
@@ -47,3 +48,48 @@ def attend(queries: Tensor, items: Tensor, mask: Tensor, gates: Tensor) -> Tenso
     """Σ_s softmax(q · x_s / √M) · gate_s · x_s: (B, T, M), (B, S, M) -> (B, T, M)."""
     scores = (queries @ items.transpose(1, 2)).float() / items.shape[-1] ** 0.5
     return (masked_softmax(scores, mask[:, None], 2) * gates[:, None]) @ items
+
+
+class QuotingReDecoder(AttentiveReDecoder):
+    """Once it has begun to write a phrase of the draft, it tends to go on with it.
+
+    Only in writing: trained by cross-entropy, these weights fall to almost nothing, as a reference
+    seldom has the draft's very words. Yet a small LSTM, left to itself, writes worse.
+    """
+
+    LONGEST, GROWTH = 5, 3.0
+
+    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+        super().__init__(config, tokens, region_width)
+        self.tokens = tokens
+
+    def start(self, draft: Tensor, regions: Context) -> State:
+        state = super().start(draft, regions)
+        draft = F.pad(draft, (0, 1), value=self.pad)[:, : state[4].shape[1]]
+        worded = ~torch.isin(draft, draft.new_tensor([*self.tokens.banned, self.end]))
+        gates = state[5] * worded * (self.config.draft != "blank")
+        return *state, draft, gates, torch.zeros_like(draft)
+
+    def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, own = super().forward(words, state[:-3])
+        if self.dropout.training:  # which writing turns off, even in the midst of training
+            return logits, (*own, *state[-3:])
+        (draft, gates, runs), quotes = state[-3:], []
+        for word in words.unbind(1):
+            runs = self.extended(runs, draft, word[:, None])
+            # p(w) ∝ p_LSTM(w) + Σ_s [draft_s = w] · 2 R_s · 3^(run_s - 5), for runs of 2 or more
+            quotes.append(2 * gates * (runs > 1) * self.GROWTH ** (runs - self.LONGEST))
+        added = torch.stack(quotes, 1)  # (B, T, S)
+        p = logits.softmax(2).scatter_add(2, draft[:, None].expand_as(added), added)
+        return p.clamp(min=1e-30).log(), (*own, draft, gates, runs)
+
+    def extended(self, runs: Tensor, draft: Tensor, word: Tensor) -> Tensor:
+        """For each place in the draft, how many of the words before it are the last ones written.
+
+        At the start of a sentence, all the draft's sentences match in full.
+        """
+        opening, stop = self.tokens.prompt[-1], self.tokens.stop
+        before = F.pad(draft.masked_fill(draft == stop, opening), (1, -1), value=opening)
+        word = word.masked_fill(word == stop, opening)
+        longer = (F.pad(runs, (1, -1)) + 1).masked_fill(word == opening, self.LONGEST)
+        return longer.clamp(max=self.LONGEST) * (before == word)

@@ -12,9 +12,9 @@ import torch
 
 from pipeline.examples import Example, fault, target_of
 from sources.captions_file import read_drafts
-from support.console import UserError
+from support.console import UserError, notice
 from support.corpus import Corpus
-from support.presets import Config
+from support.presets import UNRETRIEVED, Config
 from support.runs import Run
 
 
@@ -78,7 +78,15 @@ def frozen_run(config: Config) -> Run:
 
 
 def with_target(config: Config, corpus: Corpus) -> Config:
-    """Drafts of captions are re-decoded into captions, and so are any where there is no more."""
+    """Drafts of captions are re-decoded into captions, and so are any where there is no more.
+
+    Nothing is retrieved for a corpus that brings its own regions, as it may have no pictures.
+    """
+    if config.retrieve and any(p.features for article in corpus for p in article.pictures):
+        notice("The corpus brings its own features, so stage 0 is the top-down decoder.")
+        config = replace(
+            config, **UNRETRIEVED if config.redecoder == "quoting" else {"retrieve": 0}
+        )
     if config.target or not (config.first_stage or config.drafts):
         return config
     first = target_of(frozen_run(config).settings()[0]) if config.first_stage else "description"

@@ -18,7 +18,7 @@ from baselines.common import Baseline, Boxed, Reader, Story
 from encoders import Context
 from metrics import CiderD, quick_cider
 from mssrd import MSSRD, ReDecoder, TopDown
-from mssrd_attention import AttentiveReDecoder
+from mssrd_attention import AttentiveReDecoder, QuotingReDecoder
 from pipeline.articles import Articles
 from pipeline.drafts import Drafts
 from pipeline.examples import (
@@ -31,6 +31,7 @@ from pipeline.examples import (
     with_shortest,
 )
 from pipeline.features import PictureFeatures, check_widths, padded
+from pipeline.retrieval import Retriever
 from support.cache import Cache
 from support.console import UserError, notice, progress
 from support.device import CPU, autocast, moved
@@ -42,6 +43,8 @@ from support.vocabulary import Words, common_words, split
 AT_ONCE = 64
 CALIBRATION_IMAGES = 500
 DRAFTED_AT_ONCE = 5000  # articles
+SENTENCE = 14  # tokens of room for each retrieved one
+REDECODERS = {"paper": ReDecoder, "attention": AttentiveReDecoder, "quoting": QuotingReDecoder}
 
 
 class Loaded(NamedTuple):
@@ -56,7 +59,9 @@ class Inputs:
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
         self.pictures = PictureFeatures(config, device, Cache())
-        self.drafts = Drafts(config, device) if config.first_stage or config.drafts else None
+        self.retriever = Retriever(self.pictures) if config.retrieve else None
+        outside = Drafts(config, device) if config.first_stage or config.drafts else None
+        self.drafts = outside or self.retriever
         self.kind: Any = TopDown if config.model == "mssrd" else baselines.class_of(config.model)
         reads = issubclass(self.kind, Reader)
         self.articles = Articles(config, self.pictures.cache) if reads else None
@@ -96,6 +101,9 @@ class Captioner:
         self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
         self.vocabulary = Words(setup.vocabulary, self.config.split_endings)
         self.model = self.new_model().to(inputs.device).eval()
+        if setup.sentences:  # the checkpoint holds their vectors, even if other drafts are given
+            retriever = inputs.retriever or Retriever(inputs.pictures)
+            retriever.keep_in(self.model, setup.sentences, setup.widths["regions"])
 
     def new_model(self) -> Any:
         config, kind, width = self.config, self.inputs.kind, self.setup.widths["regions"]
@@ -103,8 +111,7 @@ class Captioner:
             return kind(config, self.vocabulary, width, self.inputs.articles.tag)
         if issubclass(kind, Baseline):
             return kind(config, self.vocabulary, width)
-        again = ReDecoder if config.redecoder == "paper" else AttentiveReDecoder
-        first = None if self.setup.first_stage else kind
+        first, again = None if self.setup.first_stage else kind, REDECODERS[config.redecoder]
         return MSSRD(config, self.vocabulary.tokens, width, first, again)
 
     def regions(self, examples: list[Example], device: torch.device | None = None) -> Any:
@@ -160,8 +167,11 @@ class Captioner:
         return outside.of(examples) if outside else []
 
     def rows(self, texts: list[str], device: torch.device) -> Tensor | None:
-        pad = self.vocabulary.tokens.pad
-        return data.pad_rows(map(self.row, texts), pad).to(device) if texts else None
+        """Drafts, as the re-decoder reads them. A retrieved one is longer than a paragraph."""
+        tokens = self.vocabulary.tokens
+        limit = max(self.config.max_tokens, SENTENCE * self.config.retrieve)
+        rows = ([*self.vocabulary.encode(text)[:limit], tokens.end] for text in texts)
+        return data.pad_rows(rows, tokens.pad).to(device) if texts else None
 
     def row(self, text: str, example: Example | None = None) -> list[int]:
         if example and (articles := self.inputs.articles):
@@ -207,6 +217,8 @@ class Training:
                 f"no word is used {config.min_count} times in the training "
                 f"{target_of(config)}s; add more of them, or lower --min-count"
             )
+        if inputs.retriever:
+            inputs.retriever.learn(train)
         self.drafts = self.outside_drafts(inputs.drafts) if inputs.drafts else {}
         self.setup = setup_for(
             config,
@@ -217,6 +229,7 @@ class Training:
             widths={"regions": inputs.encode([first]).features.shape[-1]},
             brought=["regions"] if "regions" in first.source.brought else [],
             first_stage=inputs.drafts.origin if inputs.drafts else "",
+            sentences=inputs.retriever.sentences if inputs.retriever else (),
             tagger=inputs.articles.tagger.name if inputs.articles else "",
         )
         fill_together(inputs, train, self.val)
@@ -234,13 +247,14 @@ class Training:
             words_used = torch.tensor(list(chain(*map(self.captioner.reference, sample))))
             self.model.calibrate(features[mask], words_used)
 
-    def outside_drafts(self, drafts: Drafts) -> dict[str, str]:
+    def outside_drafts(self, drafts: Drafts | Retriever) -> dict[str, str]:
         """Those of the training examples, by id. They never change, so they are made once."""
         found: dict[str, str] = {}
+        write = partial(drafts.of, training=True) if isinstance(drafts, Retriever) else drafts.of
         for start in range(0, len(self.train.groups), DRAFTED_AT_ONCE):
             groups = self.train.groups[start : start + DRAFTED_AT_ONCE]
             examples = list(Split(self.train.corpus, groups))
-            found |= zip((example.id for example in examples), drafts.of(examples))
+            found |= zip((example.id for example in examples), write(examples))
         return found
 
     def task(self, *phases: Phase) -> Task:

@@ -21,7 +21,7 @@ System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each st
 def load_captioner(run: Run, device: torch.device, **decoding: Any) -> Captioner:
     """The run's best checkpoint. `decoding` overrides settings that no weight depends on."""
     best = run.load("best.pt")
-    replaced = dict.fromkeys(STAGE_0 if decoding.keys() & STAGE_0 else (), "")
+    replaced = {**dict.fromkeys(STAGE_0, ""), "retrieve": 0} if decoding.keys() & STAGE_0 else {}
     config = replace(best["config"], **replaced | decoding)
     notice(f"Run {run.folder}: {config.model}, preset {config.preset}, best step {best['step']:,}.")
     refuse_foreign(config.model, decoding)

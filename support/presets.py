@@ -21,6 +21,7 @@ ONLY_FOR = {
         *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
         *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon", "scst_decay"),
         *("draft", "redecoder", "selection_scale", "first_stage", "drafts", "target"),
+        "retrieve",
     ),
 }
 
@@ -68,6 +69,8 @@ WORD_JUDGE |= {"validate_every": 200}
 # What warm reads when its image model can't match a picture with words.
 UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
 UNMATCHED |= {"match_weight": 0.0}
+# MSSRD's warm, when stage 0 is a decoder.
+UNRETRIEVED: dict[str, Any] = {"retrieve": 0, "redecoder": "attention"}
 
 PRESETS = {
     ("concaps", "small"): Config(steps=900, dropout=0.0, **COHERENT),
@@ -157,7 +160,8 @@ PRESETS = {
         validate_every=150,
         val_images=250,
         stages=1,
-        redecoder="attention",
+        retrieve=12,
+        redecoder="quoting",
         redecoder_width=256,
         gate="shift",
         selection_scale=0.5,
@@ -251,10 +255,19 @@ def taken_by(model: str, settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if takes(model, name)}
 
 
+def can_retrieve(overrides: dict[str, Any]) -> bool:
+    """It takes SigLIP, a stage to re-decode, and no other stage 0."""
+    taken = overrides.get("first_stage") or overrides.get("drafts")
+    off = 0 in (overrides.get("stages"), overrides.get("retrieve"))
+    return "siglip" in overrides.get("image_model", "siglip").lower() and not (taken or off)
+
+
 def preset(model: str = "concaps", preset: str = "small", **overrides: Any) -> Config:
     warm_judge = preset == "warm" and is_horizontal(overrides.get("lambdas", ()))
     if model == "concaps" and overrides.get("compare_words", warm_judge):
         return Config(preset=preset, **WORD_JUDGE | overrides)
+    if PRESETS[model, preset].retrieve and not can_retrieve(overrides):
+        overrides = UNRETRIEVED | overrides
     config = replace(PRESETS[model, preset], **overrides)
     if (model, preset) == ("concaps", "small") and not config.lambdas[0]:
         return Config(**SMALL_JUDGE | overrides)

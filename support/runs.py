@@ -32,8 +32,9 @@ class Setup:
     tagger: str = ""  # what found the entities for the fakes
     shortest: int = 0  # the --min-tokens that --short-share comes to
     words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
-    first_stage: str = ""  # if MSSRD has none of its own: the hash of the frozen run, or "file"
+    first_stage: str = ""  # if MSSRD has none of its own: a frozen run's hash, file, or retrieved
     habits: dict[str, Any] | None = None  # of the training captions: pipeline/steering.py
+    sentences: tuple[str, ...] = ()  # that --retrieve chooses from
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,8 @@ class Run:
 
     def create(self, config: Config, setup: Setup) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        facts = {
-            k: v for k, v in asdict(setup).items() if k not in ("vocabulary", "words", "habits")
-        }
+        long = ("vocabulary", "words", "habits", "sentences")
+        facts = {k: v for k, v in asdict(setup).items() if k not in long}
         text = json.dumps({"format": FORMAT} | asdict(config) | facts, indent=2) + "\n"
         write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
 

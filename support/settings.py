@@ -126,7 +126,9 @@ class Config:
         "previous", "what the re-decoder reads; blank is a control", choices=("previous", "blank")
     )
     redecoder: str = mssrd(
-        "paper", "the paper's, or ours, which also attends", choices=("paper", "attention")
+        "paper",
+        "the paper's; ours, which also attends; or that one, quoting the draft as it writes",
+        choices=("paper", "attention", "quoting"),
     )
     selection_scale: float = mssrd(0.2, "size of the fused vector, against the words' embeddings")
     scst_decay: bool = mssrd(False, "SCST's rate decays as if the first schedule went on")
@@ -145,6 +147,7 @@ class Config:
     amp_all: bool = concaps(False, "with --cpu-amp, encode the texts and decode in bf16 too")
     end_soon: bool = mssrd(False, "end at the first full stop once there are --min-tokens")
     compare_words: bool = concaps(False, "a judge looks words up, in place of reading a state")
+    retrieve: int = mssrd(0, "stage 0 is so many training sentences that match the picture")
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -174,9 +177,10 @@ class Config:
                 f"--model {self.model} needs --stages 0; to re-decode it, give its run to "
                 "--model mssrd as --first-stage"
             )
-        if self.first_stage and self.drafts:
-            raise UserError("--first-stage and --drafts both give stage 0; leave one of them out")
-        if (self.first_stage or self.drafts) and self.model == "mssrd" and not self.stages:
+        given = [flag(n) for n in ("first_stage", "drafts", "retrieve") if getattr(self, n)]
+        if len(given) > 1:
+            raise UserError(f"{given[0]} and {given[1]} both give stage 0; leave one of them out")
+        if given and self.model == "mssrd" and not self.stages:
             raise UserError("--stages 0 would not re-decode the drafts; give 1 or more")
         if self.compare_words and not is_horizontal(self.lambdas):
             raise UserError("--compare-words is for a judge; add --judges, or leave it out")
