@@ -147,8 +147,11 @@ class Experiment:
         captioner: Any = trained.load_captioner(run, self.device, stages=1, min_tokens=endless)
         texts = captioner.stages(examples, [record["stages"][-2] for record in free])[-1]
         lengths = (len(record["generated"].split()) for record in self.records(System(BASELINE)))
-        cut = (" ".join(text.split()[:length]) for text, length in zip(texts, lengths))
-        return [record | {"generated": text} for record, text in zip(free, cut, strict=True)]
+        cut = (
+            [" ".join(stage.split()[:length]) for stage in (*record["stages"][:-1], text)]
+            for record, text, length in zip(free, texts, lengths, strict=True)
+        )
+        return [r | {"generated": stages[-1], "stages": stages} for r, stages in zip(free, cut)]
 
     def outcomes(self, systems: list[System]) -> dict[System, Outcome]:
         """Those that are new are scored together, since METEOR is slow to start."""

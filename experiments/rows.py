@@ -7,7 +7,12 @@ from support.flags import flags
 from support.presets import UNMATCHED, Config
 from support.systems import NEWS, PARAGRAPH, SYSTEMS
 
-REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
+REDECODERS = {
+    "paper": "The paper's module",
+    "attention": "Ours, with attention",
+    "quoting": "Ours, quoting a retrieved draft",
+}
+OWN_DRAFT = ("paper", "attention")  # in their rows, stage 0 is the top-down decoder
 UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
 DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
     "no-match": {"match_weight": 0},
@@ -37,9 +42,10 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in range(5)},
     **{fusion: {"model": "mssrd", "fusion": fusion} for fusion in ("product", "add")},
     "open": {"model": "mssrd", "gate": "open"},
-    **{name: {"model": "mssrd", "redecoder": name} for name in REDECODERS},
-    **{f"{n}-blank": {"model": "mssrd", "redecoder": n, "draft": "blank"} for n in REDECODERS},
+    **{name: {"model": "mssrd", "redecoder": name, "retrieve": 0} for name in OWN_DRAFT},
+    "quoting": {"model": "mssrd", "redecoder": "quoting"},
 }
+RUNS |= {f"{name}-blank": RUNS[name] | {"draft": "blank"} for name in REDECODERS}
 BASELINE = "stages-0"
 JUDGES = ("judge1", "judge2")
 SEEDS = (0, 1, 2)
@@ -238,7 +244,7 @@ def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) 
     scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
     brief = (*gains, "words")
     ours, first, baseline = System("mssrd"), System("mssrd", stage=0), System(BASELINE)
-    kinds = {n: System(n) for n in REDECODERS if full} | {config.redecoder: ours}
+    kinds = {n: System(n) for n in OWN_DRAFT if full or config.retrieve} | {config.redecoder: ours}
 
     def stages(n: int) -> str:
         return f"{n} stage{'s' * (n > 1)}"
@@ -247,7 +253,9 @@ def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) 
     for n in (1, 2, 3, 4) if full else (config.stages,):
         rows[stages(n)] = ours if n == config.stages else System(f"stages-{n}")
     rows |= {f"{own}, `--fusion {name}`": System(name) for name in ("product", "add") if full}
-    rows |= {f"{own}, `--redecoder {n}`": system for n, system in kinds.items() if system != ours}
+    others = {n: system for n, system in kinds.items() if system != ours}
+    unretrieved = " --retrieve 0" * bool(config.retrieve)
+    rows |= {f"{own}, `--redecoder {n}{unretrieved}`": system for n, system in others.items()}
 
     within = {f"Stage {n}": replace(ours, stage=n) for n in range(config.stages)}
     within[f"Stage {config.stages}"] = ours
@@ -264,6 +272,8 @@ def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) 
 
     matched = over(baseline, {label: s if s == baseline else held(s) for label, s in rows.items()})
     matched += [(label, held(system), base and held(base)) for label, system, base in controls]
+    if config.retrieve:  # whole, it is far too long to score
+        matched += over(held(first), {"The retrieved draft": held(first), "Re-decoded": held(ours)})
 
     seeds = []
     for seed in SEEDS:

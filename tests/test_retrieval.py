@@ -1,0 +1,130 @@
+"""A retrieved draft, and the re-decoder that quotes it."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_drafts import no_java, written  # noqa: F401
+from test_matching import logits
+from torch.testing import assert_close
+
+import train
+from encoders import Context
+from mssrd import MSSRD
+from mssrd_attention import AttentiveReDecoder, QuotingReDecoder
+from pipeline import mssrd
+from pipeline.drafts import with_target
+from pipeline.examples import select
+from pipeline.matching import Matcher
+from support.console import UserError
+from support.corpus import Article, Corpus, Picture
+from support.device import CPU
+from support.presets import Config, preset
+from support.sentences import sentences
+from support.vocabulary import Tokens
+
+TOKENS = Tokens(size=9, prompt=(1,), end=2, pad=0, banned=(0, 1, 3), stop=4)
+CONFIG = Config(model="mssrd", redecoder_width=8, width=8, gate="shift", stages=1, max_tokens=12)
+
+
+def retrieving(tiny):
+    return {
+        "model": "mssrd",
+        "image_model": tiny.siglip,
+        "retrieve": 3,
+        "redecoder": "quoting",
+        "stages": 1,
+    }
+
+
+def test_the_draft_is_what_siglip_matches_best_and_never_a_training_pictures_own(tiny):
+    inputs = mssrd.Inputs(tiny.config(**retrieving(tiny)), CPU)
+    split, retriever = select(Corpus(tiny.corpus), "train", inputs.pictures), inputs.retriever
+    retriever.learn(split)
+    assert {*retriever.sentences} == {s for e in split for s in sentences(e.picture.description)}
+    one = next(iter(split))
+    theirs = dict(zip(retriever.sentences, logits(tiny, one, list(retriever.sentences))))
+    best = sentences(retriever.of([one])[0])
+    assert [theirs[s] for s in best] == pytest.approx(sorted(theirs.values())[:-4:-1], abs=0.01)
+
+    one = replace(one, picture=replace(one.picture, description=" ".join(best[:2])))
+    unseen = sentences(retriever.of([one], training=True)[0])
+    assert len(unseen) == 3 and unseen[0] == best[2] and not {*unseen} & {*best[:2]}
+    assert sentences(retriever.of([one])[0]) == best  # scoring reads no reference
+
+
+def test_a_run_keeps_its_sentences_and_takes_other_drafts(tiny, tmp_path, monkeypatch):
+    run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, **retrieving(tiny))
+    known = {s for a in Corpus(tiny.corpus) if a.split == "train" for p in a.pictures
+             for s in sentences(p.description)}  # fmt: skip
+    monkeypatch.setattr(Matcher, "_embed", None)
+    records = written(run)
+    drafts = [sentences(record["stages"][0]) for record in records]
+    assert all(len(draft) == 3 and {*draft} <= known for draft in drafts)
+    assert len(set(map(tuple, drafts))) > 1
+    file = tmp_path / "drafts.json"
+    file.write_text(json.dumps([{"id": r["id"], "generated": "A kite."} for r in records]))
+    assert {record["stages"][0] for record in written(run, "--drafts", file)} == {"A kite."}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"stages": 0}, {"retrieve": 0}, {"drafts": "x"}, {"first_stage": "x"}, {"image_model": "vit"}],
+)
+def test_warm_retrieves_only_where_it_can(flags):
+    assert preset("mssrd", "warm").retrieve
+    config = preset("mssrd", "warm", **flags)
+    assert (config.retrieve, config.redecoder) == (0, "attention")
+
+
+def test_nothing_is_retrieved_for_regions_that_come_with_the_corpus():
+    corpus = [Article("a", "train", "", (Picture("", description="A dog.", features="a.npz"),))]
+    assert with_target(preset("mssrd", "warm"), corpus) == preset("mssrd", "warm", retrieve=0)
+
+
+def test_two_sources_of_drafts_are_refused():
+    with pytest.raises(UserError, match="--drafts and --retrieve both give stage 0"):
+        train.main(["--model", "mssrd", "--preset", "warm", "--retrieve", "5", "--drafts", "x"])
+
+
+def quoting(**more):
+    torch.manual_seed(0)
+    model = MSSRD(replace(CONFIG, **more), TOKENS, 5, None, QuotingReDecoder).eval()
+    return model, Context(torch.randn(1, 3, 5), torch.ones(1, 3, dtype=torch.bool))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(*[st.lists(st.integers(3, 6), min_size=1, max_size=12)] * 2)
+@torch.no_grad()
+def test_quoting_equals_a_plain_loop(draft, words):
+    def run(before, so_far):
+        for n, (a, b) in enumerate(zip([4, *before][::-1], [4, *so_far][::-1])):
+            if a != b or a == 4:
+                return 5 if a == b else min(n, 5)
+        return None
+
+    model, regions = quoting()
+    again, inputs = model.again, torch.tensor([[1, *words]])
+    state = again.start(torch.tensor([[*draft, 2, 0]]), regions)
+    gates = again.select(torch.tensor([[*draft, 2, 0]]), regions).words[0]
+    expected = AttentiveReDecoder.forward(again, inputs, state[:-3])[0][0].softmax(1)
+    for t, row in enumerate(expected):
+        for s, word in enumerate(draft):
+            if word != 3 and (n := run(draft[:s], words[:t])) > 1:
+                row[word] += 2 * gates[s] * 3.0 ** (n - 5)
+    assert_close(again(inputs, state)[0][0].exp(), expected)
+    for word, row in zip(inputs.T, expected):
+        step, state = again(word[None], state)
+        assert_close(step[0, 0].exp(), row)
+
+
+def test_an_untrained_re_decoder_quotes_its_draft_unless_that_is_blank():
+    draft = torch.tensor([[7, 5, 8, 6, 4, 2]])
+    model, regions = quoting()
+    assert model.write(regions, 2, draft)[1][0, :5].tolist() == [7, 5, 8, 6, 4]
+    model, regions = quoting(draft="blank")
+    blank = [model.write(regions, 2, each)[1].tolist() for each in (draft, draft.flip(1))]
+    assert blank[0] == blank[1] and blank[0][0][:5] != [7, 5, 8, 6, 4]
