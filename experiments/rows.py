@@ -14,8 +14,10 @@ REDECODERS = {
 }
 OWN_DRAFT = ("paper", "attention")  # in their rows, stage 0 is the top-down decoder
 UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
+UNSTEERED |= {"doubt_penalty": 0}
 DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
-    "no-match": {"match_weight": 0},
+    "no-doubt": {"doubt_penalty": 0},
+    "no-match": {"doubt_penalty": 0, "match_weight": 0},
     "unsteered": UNSTEERED | {"min_tokens": 31},
 }
 RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
@@ -224,7 +226,8 @@ def parts_table(trained: bool) -> Table:
     ours = System("concaps")
     rows = {
         "ConCaps": ours,
-        "Candidates not matched with the picture": replace(ours, decode="no-match"),
+        "Names and figures not doubted": replace(ours, decode="no-doubt"),
+        "Nor candidates matched with the picture": replace(ours, decode="no-match"),
         "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
     }
     if trained:

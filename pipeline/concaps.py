@@ -29,7 +29,7 @@ from pipeline.examples import (
 )
 from pipeline.features import PictureFeatures, TextFeatures, check_widths
 from pipeline.matching import Matcher, common_words
-from pipeline.steering import Steering, learn_habits
+from pipeline.steering import Steering, doubts, learn_habits
 from pipeline.warm_start import warm_start
 from support.cache import Cache
 from support.console import UserError, notice, progress
@@ -80,6 +80,13 @@ class Inputs:
             around = data.centred_text if context == "centred" else data.nearest_text
             tokens = around(example.article, example.position, self.pieces, limit)
         return self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
+
+    def nearby(self, example: Example) -> list[int]:
+        """The text; or all the sentences that a matched one was chosen from."""
+        if self.config.context != "matched":
+            return list(self.text(example))
+        title = data.without_captions(example.article.title, example.article)
+        return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]))
 
     def fill(self, *sets: Split | list[Example]) -> None:
         self.pictures.fill(PARTS, (example.source for example in chain(*sets)))
@@ -189,6 +196,9 @@ class Captioner:
         """The word level. With none of the settings that go beyond the paper, plain beam search."""
         config, decoder = self.config, self.model.decoder
         bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
+        if config.doubt_penalty:
+            doubt = torch.stack([doubts(self.vocabulary, self.inputs.nearby(e)) for e in examples])
+            bias = bias - config.doubt_penalty * doubt[:, None].to(self.inputs.device)
         beams = 1 if greedy else config.beam
         search = partial(
             word_level, decoder, memory, beams, config.repeat_penalty, config.min_tokens

@@ -1,6 +1,7 @@
 """Beyond the paper: what steers a weakly trained decoder as it writes.
 
-Such a decoder repeats itself, and has no sense of how long a picture's caption should be.
+Such a decoder repeats itself, borrows any name or date in its text, and has no sense of how long a
+picture's caption should be.
 
 Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """
@@ -19,6 +20,21 @@ from support.presets import Config
 from support.vocabulary import BytePairs
 
 BRACKET_COST = 3  # or "(a) (b) (c)" fills up a caption that is too short
+NAME_DOUBT, FIGURE_DOUBT = (1, 0.3, 0, 0), (1, 1, 1, 0)  # if used 0, 1, 2, or 3 and more times
+
+
+def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
+    """How far to distrust each token, from 0 to 1, given the byte pairs around a picture: (V,).
+
+    The more often the text uses a name, the likelier it is the picture's. A date or a count is
+    nearly always about something else.
+    """
+    known = [vocabulary.numbers[piece] for piece in nearby if piece in vocabulary.numbers]
+    uses = torch.tensor(known, dtype=torch.long).bincount(minlength=vocabulary.tokens.size)
+    doubt = torch.zeros(len(uses))
+    for kind, by_uses in ((vocabulary.names, NAME_DOUBT), (vocabulary.figures, FIGURE_DOUBT)):
+        doubt[kind] = torch.tensor(by_uses).float()[uses[kind].clamp(max=3)]
+    return doubt
 
 
 def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, Any]:

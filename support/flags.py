@@ -12,7 +12,7 @@ from support.presets import Config, flag
 COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stages", "scst_steps")
 DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
 STAGE_0 = ("first_stage", "drafts")
-PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty")
+PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty", "doubt_penalty")
 STEERING = ("match_weight", "length_share")
 WHERE_IT_PAYS = "for the paper preset on CUDA"
 

@@ -14,7 +14,7 @@ ONLY_FOR = {
     "concaps": (
         *("lambdas", "mixer", "window", "beam", "caption_beam", "fakes", "span", "clip_each"),
         *("add_words", "picture_words", "drop_unused", "picture_names", "amp_all"),
-        *("match_weight", "echo_penalty", "length_share", "compare_words"),
+        *("match_weight", "echo_penalty", "length_share", "compare_words", "doubt_penalty"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty"),
     ),
     "mssrd": (
@@ -105,6 +105,7 @@ PRESETS = {
         repeat_penalty=5.0,
         unseen_penalty=0.7,
         name_penalty=2.0,
+        doubt_penalty=5.0,
         **SIGLIP | NO_DETECTORS,
     ),
     ("concaps", "paper"): Config(

@@ -8,6 +8,10 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 ENDING = r"(?i:n['’]t|['’](?:s|re|ve|ll|d|m))\b"
+TIME = re.compile(
+    "today|day|year|decade|century|millennium|january|february|april|june|july|august|september"
+    "|october|november|december"
+)
 
 
 class Tokens(NamedTuple):
@@ -56,6 +60,19 @@ class BytePairs:
             for number, text in enumerate(texts)
             if text[:1] == " " and (text[1:2].isupper() or text[1:2].isdigit())
         ]
+
+    @cached_property
+    def figures(self) -> list[int]:
+        """The tokens that state a number, a rank or a time, in digits or in words."""
+        from spacy.lang.en.lex_attrs import like_num
+
+        def is_figure(text: str) -> bool:
+            word = text.strip().lower() if text[:1] == " " or text[:1].isupper() else ""
+            singular = re.sub("ies$", "y", word).removesuffix("s")
+            return bool(re.search(r"\d", text) or TIME.fullmatch(singular) or like_num(singular))
+
+        texts = self.tokenizer.batch_decode([[piece] for piece in self.pieces])
+        return [number for number, text in enumerate(texts) if is_figure(text)]
 
 
 def pieces(tokenizer: Any, text: str) -> list[int]:

@@ -1,15 +1,18 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from pipeline.examples import examples_of
+from pipeline.steering import doubts
 from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU
 from support.runs import Run
+from support.vocabulary import BytePairs
 
 
 def loaded(tiny, **decoding):
@@ -49,3 +52,34 @@ def test_under_a_heavy_penalty_each_caption_keeps_to_its_own_text(tiny, greedy):
 def test_a_model_that_reads_no_text_refuses_the_penalties(tiny):
     with pytest.raises(UserError, match="--name-penalty is for --model concaps"):
         load_captioner(Run(tiny.mssrd_run), CPU, name_penalty=1)
+
+
+def test_doubt_falls_on_rare_names_and_on_figures():
+    texts = [
+        " Ann",
+        " Bo",
+        " Cy",
+        " kite",
+        " 1920",
+        " first",
+        " seventies",
+        " Century",
+        "one",
+        " 7",
+    ]
+    tokenizer = SimpleNamespace(batch_decode=lambda rows: [texts[i] for [i] in rows])
+    vocabulary = BytePairs.__new__(BytePairs)
+    vocabulary.tokenizer, vocabulary.pieces = tokenizer, range(len(texts))
+    vocabulary.numbers, vocabulary.tokens = dict(enumerate(range(10))), SimpleNamespace(size=10)
+    found = doubts(vocabulary, [1, 2, 2, 4, 4, 9, 9, 9, 9, 99])
+    assert found.tolist() == pytest.approx([1, 0.3, 0, 0, 1, 1, 1, 1, 0, 0])
+
+
+def test_a_heavy_doubt_keeps_unmentioned_names_out(tiny):
+    def doubted(**decoding):
+        captioner, examples = loaded(tiny, min_tokens=8, **decoding)
+        found = captioner.search([[example] for example in examples])[1]
+        every = (doubts(captioner.vocabulary, captioner.inputs.nearby(e)) for e in examples)
+        return sum(doubt[row].sum() for doubt, row in zip(every, found.tokens[:, 0]))
+
+    assert doubted() > 0 and doubted(doubt_penalty=1000) == 0
