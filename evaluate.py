@@ -149,7 +149,8 @@ def results_folder(
 
 
 def clear(out: Path, files: str) -> None:
-    notice(f"{'Replacing' if (out / 'metrics.json').exists() else 'Writing'} {files} in {out}.")
+    there = any((out / name).exists() for name in ("captions.jsonl", "metrics.json", "report.html"))
+    notice(f"{'Replacing' if there else 'Writing'} {files} in {out}.")
     for stale in ("metrics.json", "report.html"):  # they describe the captions that are replaced
         (out / stale).unlink(missing_ok=True)
 

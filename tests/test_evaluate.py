@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 
@@ -10,7 +11,7 @@ from pipeline import evaluation
 from pipeline.examples import examples_of, shuffled
 from pipeline.trained import load_captioner
 from support import java
-from support.console import UserError
+from support.console import UserError, run_command
 from support.corpus import Corpus
 from support.results import samples
 from support.runs import Run
@@ -153,6 +154,12 @@ def test_captions_are_saved_before_scoring_starts(tiny, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         evaluate.main(["--run", str(run), "--split", "val"])
     assert saved(run / "val")
+
+
+def test_a_letter_that_the_terminal_lacks_is_escaped(monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    run_command(lambda: print("Zoë", end="", flush=True))
+    assert out.buffer.getvalue() == rb"Zo\xeb"
 
 
 def test_mistakes_are_named(tiny, tmp_path, monkeypatch):
