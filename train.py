@@ -149,7 +149,10 @@ class Trainer:
         return self.watch.logged(values, self.step + 1, rate)
 
     def gradients(self, phase: Phase, step: int, batches: Sequence[Any]) -> Mapping[str, float]:
-        """Forward and backward: the weights get the mean gradient of all processes' batches."""
+        """Forward and backward: the weights get the mean gradient of all processes' batches.
+
+        Nothing here waits for a GPU: `norms` and `finite` stay on it, and the values come late.
+        """
         config, sums = self.task.config, dict[str, Any]()
         self.task.model.train()
         self.optimizer.zero_grad()

@@ -23,12 +23,13 @@ PAIRS = {
     "train_share_of_matmul": "of a large matrix product's FLOP/s",
     "paragraph_vs_stepwise": "times as fast as a word-by-word loop",
 }
+AT_BEST = [key for key in PAIRS if key.endswith("_best")]
 
 
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=PAIRS, metavar="KEY", help=", ".join(PAIRS))
-    parser.add_argument("--repeats", type=at_least(1), default=5, metavar="N", help="of each side")
+    parser.add_argument("--repeats", type=at_least(1), default=3, metavar="N", help="of each side")
     parser.add_argument(
         "--paper-steps",
         type=at_least(0),
@@ -118,10 +119,17 @@ def measure(args: Any, size: Any) -> dict[str, Any]:
             result["scale"] = timed_training.growth(Path(folder), size, sorted(set(args.scale)))
         if args.only is None:
             result |= timed_training.count_reads(Path(folder, "reads"))
-        for key in PAIRS if args.only is None else args.only:
+        usual = [key for key in PAIRS if key not in AT_BEST or args.compile is not False]
+        for key in usual if args.only is None else args.only:
             notice(f"Timing {key}.")
             torch.manual_seed(0)
-            found = run_race(makers[key](size, device, compiled=compiled), args.repeats, device)
+            try:
+                found = run_race(makers[key](size, device, compiled=compiled), args.repeats, device)
+            except UserError as error:
+                if key not in AT_BEST:
+                    raise
+                notice(f"Left out, as {error}.")  # a CPU may have no C++ compiler
+                continue
             result[key] = found.pop("ratio")
             result["details"][key] = found | {"peak_gb": peak_gb(device)}
             notice(f"{result[key]:.2f} {PAIRS[key]}.")

@@ -16,6 +16,7 @@ from PIL import Image
 from torch import nn
 
 from support.console import UserError
+from support.products import Linear
 
 YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 RESNET = re.compile(r"resnet(18|34|50|101|152)(?![a-z\d])")
@@ -61,6 +62,10 @@ def hub_model(kind: Any, name: str, **options: Any) -> Any:
 
 
 def frozen(model: nn.Module) -> Any:
+    """With no gradient and no dropout, and with our quicker linear layers."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
     return model.eval().requires_grad_(False)
 
 
@@ -123,7 +128,15 @@ def load_vision(name: str) -> Any:
         model = getattr(model, "vision_model", model)
         if "pixel_values" not in signature(model.forward).parameters:
             raise ValueError("it is not a vision model")
+    for module in model.modules():
+        if isinstance(module, nn.MultiheadAttention) and module.batch_first:  # SigLIP's pooling
+            module.register_forward_pre_hook(patches_first)
     return model
+
+
+def patches_first(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """The same values, in the order that it reads. Else it copies its weights for each patch."""
+    return tuple(x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs)
 
 
 def load_siglip(name: str) -> tuple[Any, Any]:
@@ -136,6 +149,9 @@ def load_siglip(name: str) -> tuple[Any, Any]:
             raise ValueError(
                 "only a SigLIP matches words; or use --context nearest --match-weight 0"
             )
+        # A text's vector is its last token's, so the last block can leave the other tokens out.
+        last = model.text_model.encoder.layers[-1].mlp
+        last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
         return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
 
 
@@ -159,6 +175,7 @@ def load_resnet(name: str) -> nn.Module:
             weights = load_file(from_hub(hf_hub_download, name, filename="model.safetensors"))
         resnet = models.get_model(size[0])
         resnet.load_state_dict(weights)
+    resnet.to(memory_format=torch.channels_last)  # as the pixels come
     return frozen(nn.Sequential(*list(resnet.children())[:-2]))
 
 

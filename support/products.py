@@ -3,14 +3,15 @@
 PyTorch gives those in fp32 to MKL. It also ships oneDNN, which on AMD's cores takes half the time.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-LARGE = 2**20  # multiplications; below a few times this, a call to oneDNN costs more than it saves
+LARGE = 2**20  # multiplications; below twice this, a call to oneDNN costs more than it saves
 
 
 class Linear(nn.Linear):
@@ -22,9 +23,16 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, through oneDNN where that is quicker."""
-    if torch.compiler.is_compiling() or x.numel() * len(weight) < 4 * LARGE or not suits(x):
+    if torch.compiler.is_compiling() or x.numel() * len(weight) < 2 * LARGE or not suits(x):
         return F.linear(x, weight, bias)
     return (_Product.apply if torch.is_grad_enabled() else _product)(x, weight, bias)
+
+
+def times(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """x -> `linear(x, weight)`, with no gradient. A large weight is laid out once for all calls."""
+    if weight.numel() < LARGE // 4 or not suits(weight):
+        return partial(linear, weight=weight.contiguous())
+    return partial(_product, weight=torch.ops.mkldnn._reorder_linear_weight(weight.contiguous()))
 
 
 def suits(x: Tensor) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from support.device import in_fp32
-from support.products import linear
+from support.products import linear, times
 
 Pair = tuple[Tensor, Tensor]
 
@@ -40,7 +40,7 @@ def unrolled(cell: nn.LSTMCell) -> Callable[[Tensor, Pair], Pair]:
     matrix = weight.detach().to(
         torch.bfloat16 if torch.is_autocast_enabled("cpu") else weight.dtype
     )
-    both_ways = matrix, matrix.T.contiguous()  # `linear` wants rows in order
+    both_ways = times(matrix), times(matrix.T)
 
     def step(x: Tensor, state: Pair) -> Pair:
         gates = (
@@ -85,16 +85,15 @@ class _OneWord(torch.autograd.Function):
     """x · Wᵀ. It reads `last` only so that `_SumOverWords.backward` waits for every word."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Pair, last: Tensor, kept: list[Pair]) -> Tensor:
-        ctx.save_for_backward(x, weights[1])
-        ctx.kept = kept
-        return linear(x, weights[0])
+    def forward(ctx: Any, x: Tensor, both_ways: Any, last: Tensor, kept: list[Pair]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.kept, ctx.back = kept, both_ways[1]
+        return both_ways[0](x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        x, transposed = ctx.saved_tensors
-        ctx.kept.append((x.detach(), gradient))
-        return linear(gradient, transposed), None, gradient.new_zeros(()), None
+        ctx.kept.append((ctx.saved_tensors[0].detach(), gradient))
+        return ctx.back(gradient), None, gradient.new_zeros(()), None
 
 
 class _SumOverWords(torch.autograd.Function):

@@ -151,7 +151,9 @@ class Run:
         """A checkpoint, on the CPU, with its `config` and `setup` as objects."""
         file = self.folder / name
         try:
-            stored = known_format(torch.load(file, map_location="cpu", weights_only=True), file)
+            # Mapped, it is read only as it is copied. Adam would keep hold of last.pt's tensors.
+            read = torch.load(file, map_location="cpu", weights_only=True, mmap=name == "best.pt")
+            stored = known_format(read, file)
             return stored | {
                 "config": read_config(stored["config"]),
                 "setup": Setup(**stored["setup"]),

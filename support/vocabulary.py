@@ -54,7 +54,7 @@ class BytePairs:
     @cached_property
     def names(self) -> list[int]:
         """The tokens that begin a capitalised word or a number, other than a text's first word."""
-        texts = self.tokenizer.batch_decode([[piece] for piece in self.pieces])
+        texts = self.tokenizer.backend_tokenizer.decode_batch([[piece] for piece in self.pieces])
         return [
             number
             for number, text in enumerate(texts)

@@ -1,6 +1,7 @@
 """The bench runs, and its sides agree. How fast they are is the bench's business."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -43,3 +44,12 @@ def test_the_scale_measure_trains_on_a_generated_corpus(capsys):
     bench.main(["--only", "--scale", "100", "--json", "--device", "cpu"], SMALL)
     [measured] = json.loads(capsys.readouterr().out)["scale"]
     assert measured["records"] == 100 and 0.1 < measured["peak_gb"] < 100
+
+
+def test_the_bench_goes_on_without_a_compiler_and_without_unixs_memory_count(monkeypatch, capsys):
+    monkeypatch.setattr("support.graphs.BACKEND", lambda *_: 1 / 0)
+    monkeypatch.setattr(bench, "sys", SimpleNamespace(platform="win32"))
+    keys = ["greedy_vs_transformers_best", "paragraph_vs_stepwise"]
+    bench.main(["--only", *keys, "--repeats", "1", "--device", "cpu"], SMALL)
+    out, err = capsys.readouterr()
+    assert "Left out" in err and keys[0] not in out and keys[1] in out and "GB" not in out

@@ -6,12 +6,18 @@ import shutil
 
 import pytest
 import torch
+from test_mssrd import build
 from test_train import log
-from tiny import Tiny
+from tiny import Tiny, concaps, encoded
 
 import evaluate
 import pipeline.concaps
+import train
+from beam import word_level
+from encoders import Encoded
+from pipeline.compiling import compile_model
 from sources import toy
+from support.device import moved
 from support.entities import Span, Tagger, Tags
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -74,3 +80,42 @@ def test_judges_live_grids_and_live_texts(gpu, tmp_path, monkeypatch, capsys):
     judge = gpu.train(tmp_path / "judge", lambdas="0,0,1,0", **settings)
     scored(run, "--judges", judge)
     assert 0 < json.loads((run / "train/metrics.json").read_text())["horicoh1"] < 100
+
+
+@pytest.mark.parametrize("model, accumulate", [("concaps", 1), ("concaps", 2), ("mssrd", 1)])
+def test_a_compiled_run_follows_a_plain_one(gpu, tmp_path, model, accumulate):
+    settings = {"model": model, "steps": 12, "rate": 0.005, "dropout": 0, "validate_every": 5}
+    settings |= {"accumulate": accumulate, "scst_steps": 2 * (model == "mssrd"), "device": "cuda"}
+    plain, quick = (log(gpu.train(tmp_path / str(c), compile=c, **settings)) for c in (False, True))
+    for ours, theirs in zip(quick[:12], plain):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.05)
+    assert all(line["gradient_norm"] is not None for line in quick)
+
+
+def test_cuda_graphs_write_what_the_plain_steps_do():
+    cuda, one = torch.device("cuda"), encoded(5)
+    rest = (moved(part, cuda) for part in list(vars(one).values())[1:])
+    inputs = Encoded([state.cuda() for state in one.text_states], *rest)
+    found = []
+    for wanted in (False, True):
+        (news, config), (paragraphs, regions) = concaps(mixer="attention"), build(min_tokens=6)
+        compile_model(news.cuda(), config, wanted)
+        compile_model(paragraphs.cuda(), paragraphs.config, wanted)
+        with torch.no_grad():
+            captions = word_level(news.decoder, news.remember(inputs), 3, min_tokens=9)
+        found.append([captions, paragraphs.write(moved(regions, cuda), 3)])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=0)
+
+
+def test_a_training_step_never_waits_for_the_gpu(gpu, tmp_path, monkeypatch):
+    update = train.Trainer.update
+
+    def strict(self, *args):
+        torch.cuda.set_sync_debug_mode("error" if self.step else "default")
+        try:
+            return update(self, *args)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(train.Trainer, "update", strict)
+    assert len(log(gpu.train(tmp_path / "run", device="cuda", cache_text=False))) == 4

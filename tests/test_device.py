@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from support.device import CPU, autocast
-from support.products import LARGE, linear
+from support.console import UserError, quoted
+from support.device import CPU, autocast, choose_device
+from support.products import LARGE, linear, times
 
-WEIGHT = torch.randn(LARGE // 64 + 1, 64, generator=torch.Generator().manual_seed(0))
+WEIGHT = torch.randn(LARGE // 32 + 1, 64, generator=torch.Generator().manual_seed(0))
 
 
 @given(st.lists(st.integers(0, 4), max_size=3), st.integers(0, 999))
@@ -22,6 +23,49 @@ def test_a_large_product_keeps_its_gradient():
     x = torch.randn(3, 64, requires_grad=True)
     linear(x, WEIGHT)[:, 5].sum().backward()
     assert_close(x.grad, WEIGHT[5].expand(3, -1))
+
+
+@given(st.lists(st.integers(1, 9), max_size=2), st.booleans(), st.integers(0, 999))
+def test_a_large_product_has_the_exact_gradients(shape, biased, seed):
+    torch.manual_seed(seed)
+    inputs = [torch.randn(*shape, 64), WEIGHT, *[torch.randn(len(WEIGHT))] * biased]
+    upstream, found = torch.randn(*shape, len(WEIGHT)) / 100, []
+    for product, kind in ((linear, torch.float), (torch.nn.functional.linear, torch.double)):
+        leaves = [each.to(kind, copy=True).requires_grad_() for each in inputs]
+        found.append(torch.autograd.grad(product(*leaves), leaves, upstream.to(kind)))
+    assert_close(*found, atol=1e-4, rtol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("weight", [WEIGHT, WEIGHT.T, WEIGHT[:5]])
+def test_a_weight_that_is_laid_out_once_serves_any_number_of_rows(weight):
+    product = times(weight)
+    for x in (torch.randn(rows, weight.shape[1]) / 10 for rows in (1, 15, 70)):
+        assert_close(product(x).double(), x.double() @ weight.double().T, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("found", [None, "mps", "xpu"])
+def test_the_accelerator_that_pytorch_finds_is_taken_and_another_is_one_line(monkeypatch, found):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    accelerator = found and torch.device(found)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: accelerator)
+    assert choose_device() == choose_device("cpu") == CPU
+    assert choose_device(found) == (accelerator or CPU)
+    for name in ("cuda", "gpu", "meta"):
+        with pytest.raises(UserError, match=f"sees no .*; use --device {found or 'cpu'}$"):
+            choose_device(name)
+
+
+@pytest.mark.parametrize(
+    "system, path, word",
+    [
+        ("win32", r"C:\runs\a-1", r"C:\runs\a-1"),
+        ("win32", r"my runs\R&D", r'"my runs\R&D"'),
+        ("linux", "my runs/R&D", "'my runs/R&D'"),
+    ],
+)
+def test_a_hint_is_quoted_for_the_users_shell(monkeypatch, system, path, word):
+    monkeypatch.setattr("sys.platform", system)
+    assert quoted(path) == word
 
 
 @pytest.mark.parametrize("asked", [False, True])

@@ -171,6 +171,40 @@ def test_the_paper_presets_resnet_and_facenet_load_from_files(sources, tmp_path)
     assert_close(encoder.faces([image]), expected, atol=1e-4, rtol=0)
 
 
+def assert_same_in_a_batch(find, images):
+    images = [images[0], images[1].resize((90, 150)), images[1].resize((12, 12)), *images[1:]]
+    together = find(images)
+    for boxes, image in zip(together, images, strict=True):  # near ties may change places
+        assert_close(boxes.sort(0).values, find([image])[0].sort(0).values, atol=0.05, rtol=0)
+    assert any(map(len, together))
+
+
+def test_detectors_take_pictures_of_one_size_together_and_find_the_same(tiny, sources):
+    from importlib.metadata import distribution
+
+    made, sizes = pictures(tiny), []
+    assert_same_in_a_batch(made.encoder.object_boxes, [source.image for source in sources[:3]])
+    photograph = load_image(
+        distribution("ultralytics-opencv-headless").locate_file("ultralytics/assets/zidane.jpg")
+    ).reduce(4)
+    others = [photograph.transpose(Image.Transpose.FLIP_LEFT_RIGHT), photograph.point(lambda _: 0)]
+    assert_same_in_a_batch(made.encoder.face_boxes, [photograph, *others])
+
+    made.encoder.detr.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    bare = [replace(s, picture=replace(s.picture, objects=None)) for s in sources[:3]]
+    found = made.get("objects", [bare[0], sources[3], *bare[1:]])
+    assert sizes == [3] and len(found[1]["boxes"]) == len(sources[3].picture.objects)
+
+
+def test_live_texts_are_read_in_bf16_where_the_device_has_it(tiny, monkeypatch):
+    config, texts = tiny.config(cache_text=False), [(0, 9, 8, 7, 2), (0, 5, 2)]
+    exact, mask = TextFeatures(config, CPU, Cache(), 1).get(texts)
+    monkeypatch.setattr(features, "half_precision", lambda _: torch.bfloat16)
+    rough, _ = TextFeatures(config, CPU, Cache(), 1).get(texts)
+    assert {state.dtype for state in rough} == {torch.bfloat16}
+    assert_close(torch.stack(rough)[:, mask].float(), torch.stack(exact)[:, mask], atol=0.1, rtol=0)
+
+
 def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, monkeypatch):
     def refuse(*args, **_):
         calls.append(args)
@@ -191,6 +225,7 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
     config = replace(preset(preset="paper"), detector=str(tmp_path / "yolo.pt"), confidence=1e-9)
     boxes = PictureEncoder(config, CPU).find_objects(sources[0].image)
     assert boxes.shape == (64, 4) and boxes.min() >= 0 and boxes.max() <= 192
+    assert_same_in_a_batch(PictureEncoder(config, CPU).object_boxes, [s.image for s in sources[:2]])
     assert not ultralytics.utils.ONLINE and not ultralytics.utils.AUTOINSTALL and not calls
     assert (Image.open, torch.save) == originals
     with pytest.raises(Image.UnidentifiedImageError):
