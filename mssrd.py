@@ -27,7 +27,7 @@ from support.device import without_dropout
 from support.graphs import compiled_for, until_done
 from support.presets import Config
 from support.products import Linear
-from support.recurrence import both_directions, lengthen_memory, one_direction, unrolled
+from support.recurrence import both_directions, lengthen_memory, one_direction, tanh, unrolled
 from support.sampling import draw, habits, true_rows
 from support.vocabulary import Tokens
 
@@ -71,7 +71,7 @@ class TopDown(nn.Module):
         for word in self.embedding(words).unbind(1):
             h1, c1 = attention_lstm(torch.cat([h2, scene, word], 1), (h1, c1))
             # weight_k = softmax over k of  w · tanh(key_k + W h1)
-            scores = self.score(torch.tanh(keys + self.query(h1)[:, None])).squeeze(2)  # (B, K)
+            scores = self.score(tanh(keys + self.query(h1)[:, None])).squeeze(2)  # (B, K)
             seen = masked_sum(values, masked_softmax(scores, mask, 1) * mask)
             h2, c2 = language_lstm(torch.cat([seen, h1], 1), (h2, c2))
             outputs.append(h2)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from support.device import in_fp32
-from support.products import linear, times
+from support.products import LARGE, linear, suits, times
 
 Pair = tuple[Tensor, Tensor]
 
@@ -79,6 +79,25 @@ def both_directions(gru: nn.GRU, x: Tensor, lengths: Tensor) -> Tensor:
     backwards = torch.arange(len(x))[:, None], lengths[:, None] - 1 - torch.arange(x.shape[1])
     forward, backward = gru.all_weights
     return torch.stack([one_way(x, forward), one_way(x[backwards], backward)[backwards]], 2)
+
+
+def tanh(x: Tensor) -> Tensor:
+    """`torch.tanh`. Attention takes a large one at every word, which oneDNN does far sooner."""
+    if torch.compiler.is_compiling() or x.numel() < LARGE // 16 or not suits(x):
+        return x.tanh()
+    return _Tanh.apply(x)
+
+
+class _Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        y = x.to_mkldnn().tanh_().to_dense()
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
 
 
 class _OneWord(torch.autograd.Function):

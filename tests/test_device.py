@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from support.console import UserError, quoted
 from support.device import CPU, autocast, choose_device
 from support.products import LARGE, linear, times
+from support.recurrence import tanh
 
 WEIGHT = torch.randn(LARGE // 32 + 1, 64, generator=torch.Generator().manual_seed(0))
 
@@ -41,6 +42,13 @@ def test_a_weight_that_is_laid_out_once_serves_any_number_of_rows(weight):
     product = times(weight)
     for x in (torch.randn(rows, weight.shape[1]) / 10 for rows in (1, 15, 70)):
         assert_close(product(x).double(), x.double() @ weight.double().T, atol=1e-3, rtol=0)
+
+
+def test_a_large_tanh_and_its_gradient_are_exact():
+    x = (5 * WEIGHT.T[None]).requires_grad_()
+    assert_close(tanh(x).double(), x.double().tanh(), atol=1e-6, rtol=0)
+    [gradient] = torch.autograd.grad(tanh(x).sum(), x)
+    assert_close(gradient.double(), x.double().cosh() ** -2, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("found", [None, "mps", "xpu"])
