@@ -88,9 +88,9 @@ class Run:
 
     def create(self, config: Config, setup: Setup) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        long = ("vocabulary", "words", "habits", "sentences")
-        facts = {k: v for k, v in asdict(setup).items() if k not in long}
-        text = json.dumps({"format": FORMAT} | asdict(config) | facts, indent=2) + "\n"
+        settings, long = asdict(config), ("vocabulary", "words", "habits", "sentences")
+        facts = {k: v for k, v in asdict(setup).items() if k not in (*long, *settings)}
+        text = json.dumps({"format": FORMAT} | settings | facts, indent=2) + "\n"
         write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
 
     def settings(self) -> tuple[Config, dict[str, Any]]:

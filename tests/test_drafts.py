@@ -42,6 +42,7 @@ def test_stage_0_is_what_the_frozen_run_writes(tiny, tmp_path, capsys, model, pr
     first = shutil.copytree(getattr(tiny, f"{model}_run"), tmp_path / "first")
     weights, run = (first / "best.pt").read_bytes(), tmp_path / "run"
     train.main(flags(tiny.settings(model="mssrd", first_stage=first, scst_steps=1, out=run)))
+    train.main(["--resume", "--out", str(run)])
     assert (first / "best.pt").read_bytes() == weights
     assert not any(name.startswith("first.") for name in Run(run).load("best.pt")["model"])
     own, ours = written(first), written(run)

@@ -23,6 +23,7 @@ from support.console import UserError
 from support.corpus import Article, Corpus, Picture
 from support.device import CPU
 from support.presets import Config, preset
+from support.runs import Run
 from support.sentences import sentences
 from support.vocabulary import Tokens
 
@@ -58,6 +59,7 @@ def test_the_draft_is_what_siglip_matches_best_and_never_a_training_pictures_own
 
 def test_a_run_keeps_its_sentences_and_takes_other_drafts(tiny, tmp_path, monkeypatch):
     run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, **retrieving(tiny))
+    assert Run(run).settings()[0] == Run(run).load("best.pt")["config"]  # what --resume reads
     known = {s for a in Corpus(tiny.corpus) if a.split == "train" for p in a.pictures
              for s in sentences(p.description)}  # fmt: skip
     monkeypatch.setattr(Matcher, "_embed", None)
