@@ -75,6 +75,8 @@ def score_run(args: argparse.Namespace) -> Outcome:
 
     # Score.
     result |= evaluation.score_records(records, args.protocol or protocol, tagger)
+    if pictures.config.retrieve:
+        result["notes"].append("Stage 0 is overlong, to leave a choice, and CIDEr punishes that.")
     if judges:
         result |= verdicts(judges, chosen, [record["generated"] for record in records])
 
