@@ -4,7 +4,7 @@ A convolution with the regions as its channels gives all the topics at once, and
 must get the regions back from them. The decoder is `mssrd.TopDown` with a topic.
 
 Our reading:
-- The equations and sizes are recalled, not checked.
+- The equations and sizes were not checked against the paper.
 - R is layer-normalised, and as the target gets no gradient, or it would shrink to nothing.
 - The objects of the coverage reward are the 1,000 commonest words that are not stop words.
 """

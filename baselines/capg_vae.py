@@ -3,7 +3,7 @@
 A random code z stands for what the picture leaves open, so one picture has many paragraphs.
 
 Our reading:
-- The equations are recalled, not checked. The decoder keeps Regions-Hierarchical's LSTMs, where
+- The equations were not checked against the paper. The decoder keeps the shared LSTMs, where
   the paper has GRUs. The details of the VAE are ours.
 - The global topic sums the topics up to the model's own stop flag, in training too.
 - When writing, the seed and the picture decide the draw of z, so that a score can be repeated.

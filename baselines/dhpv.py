@@ -5,7 +5,7 @@ judged by how much better than expected its sentence and the later ones turned o
 
 Our reading:
 - The equations and sizes are ours. The policy is Regions-Hierarchical, after cross-entropy.
-- </s> counts as a sentence of its own, so what it earns goes to the choice to stop.
+- `</s>` counts as a sentence of its own, so what it earns goes to the choice to stop.
 - The values' errors train the value networks alone.
 """
 

@@ -5,7 +5,7 @@ paragraph is trained in one pass, with no loop over its words.
 
 Our reading:
 - It follows the authors' code, which warns that it may differ from the paper.
-- The topic takes the place of <s>. The word layers are stacked, so that late words still see it.
+- The topic takes the place of `<s>`. The word layers are stacked, so that late words see it.
 - Decoding is greedy, as for every system here; that code has two beams.
 """
 

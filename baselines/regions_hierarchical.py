@@ -6,7 +6,7 @@ from each topic, and writes that sentence's words. The other paragraph systems b
 Our reading:
 - The pooled regions and the topics are layer-normalised, or they would saturate the LSTMs.
 - The topic is the word LSTM's first state, as in a third party's code, not its first input.
-- The stop flag is the chance of </s> after a sentence, so its loss has weight 1, not 5.
+- The stop flag is the chance of `</s>` after a sentence, so its loss has weight 1, not 5.
 - Sentences past the sixth share the sixth's topic and flag.
 """
 

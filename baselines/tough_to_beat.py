@@ -6,7 +6,7 @@ have in common is taken out. templates.py has the captioner.
 Our reading:
 - As in Arora et al., f is a relative frequency and U one direction; Biten's code has log counts
   and ten. Both are fitted to the sentences around about 500 training pictures.
-- The word vectors and the sentences are those of Pooled Embeddings.
+- Its word vectors and its sentences are those of Pooled Embeddings.
 """
 
 from collections.abc import Iterator

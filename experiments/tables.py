@@ -118,7 +118,10 @@ def render_readings(systems: list[System]) -> list[str]:
 
     models = [system.source for system in systems if system.source in SYSTEMS]
     items = [f"- **{SYSTEMS[m].title}.** {' '.join(readings(m))}" for m in models if readings(m)]
-    about = 'The systems are rebuilt here. "After" marks those whose equations we could not check.'
+    about = (
+        "The systems are rebuilt here, and none was checked against its published scores. "
+        '"After" marks those whose equations we could not check either.'
+    )
     return ["## Our reading of the compared systems", about, "\n".join(items)] if items else []
 
 
