@@ -17,7 +17,7 @@ from sources import openstax
 from support.flags import flags
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), ROOT / "teaching/README.md"]
 SLIDE = 36  # lines
 PLACES = {
     "concaps": [f"ConCaps eq. {n}" for n in range(1, 14)] + ["ConCaps §3.5", "ConCaps Fig. 3"],
@@ -123,3 +123,22 @@ def test_the_readmes_commands_run_at_a_small_size(tiny, tmp_path, monkeypatch, c
     )  # the demo names its report
     assert json.loads(Path("runs/concaps-warm-1/config.json").read_text())["warm_start"]
     assert "boat.png\n    " in said[-1] and "<figcaption>" in Path("copy.html").read_text()
+
+
+@pytest.mark.parametrize("paper", PLACES)
+def test_the_exercises_run_and_leave_the_runs_own_results_alone(paper, tiny, tmp_path, monkeypatch):
+    page = (ROOT / f"docs/{paper}.md").read_text("utf-8").split("## Exercises")[1].split("\n## ")[0]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    results = {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+        if language == "python":
+            exec(block, {})
+            continue
+        for _, script, *words in map(shlex.split, block.splitlines()):
+            words += tiny.flags(steps=2) if script == "train.py" else []
+            words += ["--scst-steps", "0"] if "mssrd" in words else []
+            importlib.import_module(Path(script).stem).main(words)
+        results = results or {file: file.read_bytes() for file in Path().glob("runs/*/val/*")}
+    assert results and all(file.read_bytes() == was for file, was in results.items())
+    assert len(list(Path().glob("runs/*/exercise-1/report.html"))) == 1
