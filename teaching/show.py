@@ -6,7 +6,7 @@ import inspect
 import io
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -30,12 +30,32 @@ def source(*functions: Any) -> None:
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    display(HTML(tabled(rows, header)))
+
+
+def tabled(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
         texts = (c if isinstance(c, Markup) else html.escape(str(c)) for c in cells)
         return "<tr>" + "".join(f'<{tag} style="{CELL}">{text}</{tag}>' for text in texts) + "</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    display(HTML(f'<table style="margin-left: 0">{line("th", header)}{body}</table>'))
+    return f'<table style="margin-left: 0">{line("th", header)}{body}</table>'
+
+
+def play(page: Callable[..., str], **controls: Any) -> None:
+    """Widgets, over the HTML that `page` makes of their values.
+
+    Not `interact`, which hides errors, and whose output can hang a run with no browser.
+    """
+
+    def now() -> HTML:
+        return HTML(page(**{name: control.value for name, control in controls.items()}))
+
+    for name, control in controls.items():
+        control.description = name
+        control.observe(lambda _: shown.update(now()), "value")
+    display(*controls.values())
+    shown = display(now(), display_id=True)
 
 
 def shapes(**tensors: Tensor) -> None:
@@ -67,3 +87,14 @@ def meter(share: float | Tensor) -> Markup:
     return Markup(
         f'<div style="width: 220px; padding: 2px 8px; background: {fill}">{share:.2f}</div>'
     )
+
+
+def gated(words: Sequence[str], gates: Tensor) -> Markup:
+    """Each word over its gate, and as dark as that is open."""
+    style = "display: inline-block; text-align: center; padding: 2px 6px; margin: 2px; background:"
+    boxes = (
+        f'<span style="{style} rgba(34, 136, 238, {gate**2:.2f})">'
+        f"{html.escape(word)}<br><small>{gate:.2f}</small></span>"
+        for word, gate in zip(words, gates.tolist())
+    )
+    return Markup("".join(boxes))

@@ -11,6 +11,10 @@ from support.corpus import write_corpus
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = {"concaps": "teaching", "mssrd": "."}  # and the folder that each starts in
+PLAYS = {  # what a user does, and what the page then shows
+    "concaps": ("name.value = 'Victor Shaw'", ">Victor</b>"),
+    "mssrd": ("box.value = ''; box.value = '<i>Six</i> cats. ' * 40", "&lt;"),
+}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -39,15 +43,12 @@ def test_a_notebook_trains_draws_and_ends_on_something_to_play_with(
     ]
     settings = tiny.settings(**{"scst_steps": 1} if name == "mssrd" else {})
     parameters.source += f"\nSETTINGS = {settings!r}"
-    plays = {
-        "concaps": "swap(names[-1], 2)",
-        "mssrd": "mend(''); mend('<b>Six</b> $x^$ cats. ' * 40)",
-    }
-    notebook.cells.append(nbformat.v4.new_code_cell(plays[name]))  # a widget swallows errors
+    notebook.cells.append(nbformat.v4.new_code_cell(PLAYS[name][0]))
     nbclient.execute(notebook, cwd=str(clone / NOTEBOOKS[name]), timeout=600)
 
     shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
     assert sum("image/png" in data for data in shown) >= 8
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
-    assert "<b>Six" not in "".join(data.get("text/html", "") for data in shown)
+    played = [data["text/html"] for data in shown if "text/html" in data][-1]
+    assert PLAYS[name][1] in played and "<i>" not in played
     assert (clone / f"runs/{name}-small-1/best.pt").is_file()
