@@ -53,9 +53,10 @@ def play(page: Callable[..., str], **controls: Any) -> None:
 
     for name, control in controls.items():
         control.description = name
-        control.observe(lambda _: shown.update(now()), "value")
-    display(*controls.values())
+        display(control)
     shown = display(now(), display_id=True)
+    for control in controls.values():
+        control.observe(lambda _: shown.update(now()), "value")
 
 
 def shapes(**tensors: Tensor) -> None:
