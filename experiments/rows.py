@@ -219,10 +219,11 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
             by_seed,
         ),
         controls,
+        *[parts_table(trained=True, resnet=True)] * matched,
     ]
 
 
-def parts_table(trained: bool) -> Table:
+def parts_table(trained: bool, resnet: bool = False) -> Table:
     ours = System("concaps")
     rows = {
         "ConCaps": ours,
@@ -233,6 +234,7 @@ def parts_table(trained: bool) -> Table:
     if trained:
         rows["Trained with no names or words first"] = System("no-cues")
         rows["Trained on the nearest text"] = System("unmatched")
+    if resnet:  # it needs a cache of its own
         rows["ResNet-18, both detectors, the nearest text"] = System("resnet")
     about, gains = "The gain is over the whole preset.", ("cider", "ne_precision")
     return Table(
