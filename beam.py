@@ -60,13 +60,12 @@ def word_level(
     """ConCaps Fig. 3, step 1: beam search for all images at once. One beam is greedy decoding."""
 
     def score(old: Beams) -> Tensor:
-        log_probs = next_word_scores(
-            decoder, old.states, old.written, old.done, penalty, min_tokens
-        )
-        return steer(log_probs.add_(bias), old.written)  # (B, C, V)
+        scores = next_word_scores(decoder, old.states, old.written, old.done, penalty, min_tokens)
+        return steer(scores.add_(bias), old.written)  # (B, C, V)
 
-    first = empty_beams(decoder, memory)
-    ended, _ = until_done(extend, first, decoder.max_tokens + 1, decoder, memory, score, beams)
+    # Extend the beams until all are done. What ended at step t has t tokens.
+    first, limit = empty_beams(decoder, memory), decoder.max_tokens + 1
+    ended, _ = until_done(extend, first, limit, decoder, memory, score, beams)
     ended = [each._replace(tokens=each.tokens[..., -t:]) for t, each in enumerate(ended, 1)]
     found = likeliest(ended, decoder.tokens.pad, ended[-1].tokens.shape[1])
     return found._replace(states=decoder.summary(found.states, found.tokens))
@@ -79,10 +78,8 @@ def empty_beams(decoder: Decoder, memory: Memory) -> Beams:
     states, past = decoder(prompt, memory)
     past = decoder.at_full_length(past) if is_compiled(decoder) else past
     written = prompt.new_full((len(text), 1, decoder.max_tokens + 1), vocabulary.pad)
-    zeros, read = (
-        torch.zeros(len(text), 1, device=text.device),
-        prompt.new_full((), prompt.shape[2]),
-    )
+    zeros = torch.zeros(len(text), 1, device=text.device)
+    read = prompt.new_full((), len(vocabulary.prompt))
     return Beams(written, zeros, zeros, zeros.bool(), states[:, :, -1], past, read)
 
 

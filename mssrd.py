@@ -281,6 +281,7 @@ class MSSRD(nn.Module):
         return torch.cat(written, 1)
 
     def next_word(self, old: Writing, decoder: nn.Module, sample: bool) -> tuple[Writing, Tensor]:
+        """One step of `decode`: the paragraphs with a word more, and that word, (B, 1)."""
         config, tokens, last = self.config, self.tokens, old.words[:, -1:]
         logits, state = decoder(last, old.state)
         scores = self.allowed(logits, old.length)[:, 0]  # (B, V)

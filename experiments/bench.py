@@ -29,7 +29,8 @@ AT_BEST = [key for key in PAIRS if key.endswith("_best")]
 def make_parser() -> Parser:
     parser = Parser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=PAIRS, metavar="KEY", help=", ".join(PAIRS))
-    parser.add_argument("--repeats", type=at_least(1), default=3, metavar="N", help="of each side")
+    meaning = "of each side (default: 3; on a CPU, 1 where transformers is compiled)"
+    parser.add_argument("--repeats", type=at_least(1), metavar="N", help=meaning)
     parser.add_argument(
         "--paper-steps",
         type=at_least(0),
@@ -123,8 +124,9 @@ def measure(args: Any, size: Any) -> dict[str, Any]:
         for key in usual if args.only is None else args.only:
             notice(f"Timing {key}.")
             torch.manual_seed(0)
+            repeats = args.repeats or (1 if key in AT_BEST and device.type == "cpu" else 3)
             try:
-                found = run_race(makers[key](size, device, compiled=compiled), args.repeats, device)
+                found = run_race(makers[key](size, device, compiled=compiled), repeats, device)
             except UserError as error:
                 if key not in AT_BEST:
                     raise

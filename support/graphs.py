@@ -27,17 +27,18 @@ def until_done(
     Gives the outputs, and whether that happened within the `limit`. To ask is to wait for the
     device, so it asks only now and then, and takes back the steps that went past the end.
     """
-    outputs, done, chances, later = [], [], [], compiled_for(decoder, step)
+    outputs, done, generators, later = [], [], [], compiled_for(decoder, step)
     for count in range(1, limit + 1):
         # The first step settles the state's shapes and types, so it would need a graph of its own.
         state, output = (step if count == 1 else later)(state, decoder, *more)
         outputs.append(output)
         done.append(state.done.all())
-        chances.append(torch.get_rng_state())
+        generators.append(torch.get_rng_state())
+        # Counted back from the limit, so that the last step is one of those that ask.
         due = count >= min(limit, CHECK_EVERY) and (limit - count) % CHECK_EVERY == 0
         if due and True in (answers := torch.stack(done).tolist()):
             last = answers.index(True)
-            torch.set_rng_state(chances[last])
+            torch.set_rng_state(generators[last])
             return outputs[: last + 1], True
     return outputs, False
 

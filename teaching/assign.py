@@ -1,13 +1,12 @@
 """Write a student's copy of the project, in which an assignment's functions have no bodies."""
 
 import ast
-import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from support.console import Parser, UserError, run_command
+from support.console import Parser, UserError, quoted, run_command
 from teaching.assignments import ASSIGNMENTS, Part
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -153,7 +152,7 @@ def main(argv: list[str] | None = None) -> None:
     else:
         write_copy(args.names, args.out)
         print(f"Wrote {args.out}. To mark it:")
-        print(f"  cd {shlex.quote(str(args.out))} && python -m teaching.mark")
+        print(f"  cd {quoted(args.out)} && python -m teaching.mark")
 
 
 if __name__ == "__main__":
