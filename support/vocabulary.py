@@ -8,6 +8,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 ENDING = r"(?i:n['’]t|['’](?:s|re|ve|ll|d|m))\b"
+# Digits, and the pieces that rarer ordinals fall into, as in " sevent|eenth|-|century".
+PART_OF_FIGURE = re.compile(r"\d|^ [Ss]event$|^ fif$|eenth$|^(venth|elfth|ixties|century)$")
 TIME = re.compile(
     "today|day|year|decade|century|millennium|january|february|april|june|july|august|september"
     "|october|november|december"
@@ -69,7 +71,9 @@ class BytePairs:
         def is_figure(text: str) -> bool:
             word = text.strip().lower() if text[:1] == " " or text[:1].isupper() else ""
             singular = re.sub("ies$", "y", word).removesuffix("s")
-            return bool(re.search(r"\d", text) or TIME.fullmatch(singular) or like_num(singular))
+            return bool(
+                PART_OF_FIGURE.search(text) or TIME.fullmatch(singular) or like_num(singular)
+            )
 
         texts = self.tokenizer.batch_decode([[piece] for piece in self.pieces])
         return [number for number, text in enumerate(texts) if is_figure(text)]

@@ -55,18 +55,7 @@ def test_a_model_that_reads_no_text_refuses_the_penalties(tiny):
 
 
 def test_doubt_falls_on_rare_names_and_on_figures():
-    texts = [
-        " Ann",
-        " Bo",
-        " Cy",
-        " kite",
-        " 1920",
-        " first",
-        " seventies",
-        " Century",
-        "one",
-        " 7",
-    ]
+    texts = " Ann| Bo| Cy| kite| 1920| first| seventies|eenth|one| 7".split("|")  # noqa: SIM905
     tokenizer = SimpleNamespace(batch_decode=lambda rows: [texts[i] for [i] in rows])
     vocabulary = BytePairs.__new__(BytePairs)
     vocabulary.tokenizer, vocabulary.pieces = tokenizer, range(len(texts))
