@@ -54,12 +54,16 @@ class BytePairs:
         return " ".join(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False).split())
 
     @cached_property
+    def texts(self) -> list[str]:
+        """Of each token."""
+        return self.tokenizer.backend_tokenizer.decode_batch([[piece] for piece in self.pieces])
+
+    @cached_property
     def names(self) -> list[int]:
         """The tokens that begin a capitalised word or a number, other than a text's first word."""
-        texts = self.tokenizer.backend_tokenizer.decode_batch([[piece] for piece in self.pieces])
         return [
             number
-            for number, text in enumerate(texts)
+            for number, text in enumerate(self.texts)
             if text[:1] == " " and (text[1:2].isupper() or text[1:2].isdigit())
         ]
 
@@ -70,13 +74,10 @@ class BytePairs:
 
         def is_figure(text: str) -> bool:
             word = text.strip().lower() if text[:1] == " " or text[:1].isupper() else ""
-            singular = re.sub("ies$", "y", word).removesuffix("s")
-            return bool(
-                PART_OF_FIGURE.search(text) or TIME.fullmatch(singular) or like_num(singular)
-            )
+            word = re.sub("ies$", "y", word).removesuffix("s")
+            return bool(PART_OF_FIGURE.search(text) or TIME.fullmatch(word) or like_num(word))
 
-        texts = self.tokenizer.batch_decode([[piece] for piece in self.pieces])
-        return [number for number, text in enumerate(texts) if is_figure(text)]
+        return [number for number, text in enumerate(self.texts) if is_figure(text)]
 
 
 def pieces(tokenizer: Any, text: str) -> list[int]:

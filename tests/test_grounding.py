@@ -56,9 +56,8 @@ def test_a_model_that_reads_no_text_refuses_the_penalties(tiny):
 
 def test_doubt_falls_on_rare_names_and_on_figures():
     texts = " Ann| Bo| Cy| kite| 1920| first| seventies|eenth|one| 7".split("|")  # noqa: SIM905
-    tokenizer = SimpleNamespace(batch_decode=lambda rows: [texts[i] for [i] in rows])
     vocabulary = BytePairs.__new__(BytePairs)
-    vocabulary.tokenizer, vocabulary.pieces = tokenizer, range(len(texts))
+    vocabulary.texts = texts
     vocabulary.numbers, vocabulary.tokens = dict(enumerate(range(10))), SimpleNamespace(size=10)
     found = doubts(vocabulary, [1, 2, 2, 4, 4, 9, 9, 9, 9, 99])
     assert found.tolist() == pytest.approx([1, 0.3, 0, 0, 1, 1, 1, 1, 0, 0])
