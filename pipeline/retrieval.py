@@ -1,6 +1,6 @@
 """Beyond the paper: a stage 0 that knows more than the re-decoder can learn.
 
-Two decoders that learn from the same few pictures know the same things, so one has nothing to tell
+Two decoders that learn from the same few pictures know the same things, so one has little to tell
 the other. This draft is the training sentences that SigLIP matches best with the picture. They were
 written about other pictures, so they are fluent and partly false: there is something to select.
 """
