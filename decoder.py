@@ -234,5 +234,5 @@ def generation_loss(decoder: Decoder, states: Tensor, captions: Tensor) -> Tenso
     """ConCaps eq. 6: -log p(word | the true words before it, contexts), averaged over words."""
     first = len(decoder.tokens.prompt)
     states, targets = states[:, first - 1 : -1], captions[:, first:]  # (B, T, D), (B, T)
-    logits = decoder.logits(states).flatten(0, 1)  # (B · T, V)
+    logits = decoder.logits(states.flatten(0, 1))  # (B · T, V), as one product and not B
     return F.cross_entropy(logits, targets.flatten(), ignore_index=decoder.tokens.pad)
