@@ -54,7 +54,7 @@ def records_of(captioner: Any, groups: list[list[Any]], decode: str | None) -> l
 
 def tagger_if_any(config: Config) -> Tagger | None:
     """Captioning needs no tagger, so a report does without one that can't be had."""
-    from pipeline.concaps import tagger_for
+    from pipeline.targets import tagger_for
 
     try:
         return tagger_for(config)

@@ -15,10 +15,10 @@ from typing import Any
 from metrics import check_lengths
 from pipeline import case_study, evaluation
 from pipeline.compiling import compile_model
-from pipeline.concaps import tagger_for
 from pipeline.examples import select
 from pipeline.features import PictureFeatures
 from pipeline.judges import load_judges, verdicts
+from pipeline.targets import tagger_for
 from pipeline.trained import decoding, load_captioner, trained
 from report.page import write_report
 from sources.captions_file import read_captions

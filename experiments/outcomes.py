@@ -16,11 +16,11 @@ import torch
 import metrics
 from experiments.rows import BASELINE, DECODINGS, JUDGES, RUNS, System
 from pipeline import evaluation, trained
-from pipeline.concaps import tagger_for
 from pipeline.evaluation import Record, by_article, entities
 from pipeline.examples import Split, select
 from pipeline.features import PictureFeatures
 from pipeline.judges import Judge, load_judges
+from pipeline.targets import tagger_for
 from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus

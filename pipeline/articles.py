@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 import data
 from baselines.common import Reader, Sentences
-from pipeline.concaps import tagger_for
 from pipeline.examples import Example
+from pipeline.targets import tagger_for
 from support.cache import Cache
 from support.corpus import Article
 from support.entities import Span

@@ -1,9 +1,8 @@
 """ConCaps put to work: from articles to its tensors, to captions, and to what train.py needs."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate, chain, groupby, islice, repeat
 from math import inf
 from random import Random
@@ -14,9 +13,9 @@ from torch import Tensor
 
 import data
 from beam import Candidates, choose, likeliest, word_level
-from coherence import ConCaps, end_states, reads_fakes
+from coherence import ConCaps, end_states
 from decoder import Memory
-from encoders import Context, Encoded
+from encoders import Encoded
 from metrics import quick_cider
 from pipeline.examples import (
     LENGTH_SAMPLE,
@@ -27,94 +26,26 @@ from pipeline.examples import (
     still_usable,
     with_shortest,
 )
-from pipeline.features import PictureFeatures, TextFeatures, check_widths
-from pipeline.matching import Matcher, common_words
+from pipeline.features import check_widths
+from pipeline.inputs import PARTS, Inputs, Read, widths
+from pipeline.matching import common_words
 from pipeline.steering import Steering, doubts, learn_habits
+from pipeline.targets import Targets
 from pipeline.warm_start import warm_start
-from support.cache import Cache
-from support.console import UserError, notice, progress
+from support.console import UserError, progress
 from support.device import CPU, autocast, in_fp32, moved
-from support.entities import Span, Tagger, load_tagger
 from support.presets import Config
-from support.pretrained import load_tokenizer
 from support.runs import Setup
 from support.training import Phase, Task, Validation
-from support.vocabulary import BytePairs, pieces, used_pieces
+from support.vocabulary import BytePairs, used_pieces
 
-PARTS = ("image", "faces", "objects")
 AT_ONCE = 48  # images that are decoded together
 WARM_UP = 0.05  # share of the steps
-
-
-class Read(NamedTuple):
-    """A batch's inputs, as far as the disk and the CPU can take them."""
-
-    texts: Context
-    text_of: Tensor
-    image: Context
-    faces: Context
-    objects: Context
 
 
 class Loaded(NamedTuple):
     batch: data.Batch
     read: Read
-
-
-class Inputs:
-    """From examples to what the frozen encoders make of them."""
-
-    def __init__(self, config: Config, device: torch.device) -> None:
-        self.config, self.device, self.cache = config, device, Cache()
-        self.tokenizer = load_tokenizer(config.text_model)
-        self.pieces = lru_cache(10_000)(partial(pieces, self.tokenizer))
-        self.pictures = PictureFeatures(config, device, self.cache)
-        self.texts = TextFeatures(config, device, self.cache, self.tokenizer.pad_token_id)
-        self.matcher = Matcher(self.pictures)
-
-    def text(self, example: Example) -> tuple[int, ...]:
-        context, limit = self.config.context, self.config.text_tokens - 2
-        if context == "matched":
-            tokens = self.pieces(self.matcher.text(example))[:limit]
-        else:
-            around = data.centred_text if context == "centred" else data.nearest_text
-            tokens = around(example.article, example.position, self.pieces, limit)
-        return self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
-
-    def nearby(self, example: Example) -> list[int]:
-        """The text; or all the sentences that a matched one was chosen from."""
-        if self.config.context != "matched":
-            return list(self.text(example))
-        title = data.without_captions(example.article.title, example.article)
-        return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]))
-
-    def fill(self, *sets: Split | list[Example]) -> None:
-        self.pictures.fill(PARTS, (example.source for example in chain(*sets)))
-        total = sum(map(len, sets))
-        examples = progress(chain(*sets), total=total, desc="contexts", delay=3, leave=False)
-        texts = map(self.text, examples)
-        self.texts.fill(texts)
-        if self.config.context == "matched":  # even if no text is cached: workers can't use a GPU
-            deque(texts, maxlen=0)
-
-    def encode(self, examples: list[Example]) -> Encoded:
-        return self.finish(self.read(examples))
-
-    def read(self, examples: list[Example]) -> Read:
-        numbers: dict[tuple[int, ...], int] = {}  # equal texts are encoded once
-        text_of = [numbers.setdefault(self.text(example), len(numbers)) for example in examples]
-        sources = [example.source for example in examples]
-        parts = (self.pictures.read(part, sources) for part in PARTS)
-        return Read(self.texts.read(list(numbers)), torch.tensor(text_of), *parts)
-
-    def finish(self, read: Read) -> Encoded:
-        parts = [self.pictures.finish(getattr(read, part)) for part in PARTS]
-        return Encoded(*self.texts.finish(read.texts), moved(read.text_of, self.device), *parts)
-
-
-def widths(encoded: Encoded) -> dict[str, int]:
-    parts = {part: getattr(encoded, part).features.shape[-1] for part in PARTS}
-    return {"text": encoded.text_states[0].shape[-1], **parts}
 
 
 class Captioner:
@@ -257,73 +188,6 @@ def parts(windows: list[list[Example]], images: int) -> Iterator[list[list[Examp
     ends = accumulate(map(len, windows))
     for _, part in groupby(windows, lambda _: (next(ends) - 1) // max(1, images)):
         yield list(part)
-
-
-def tagger_for(config: Config) -> Tagger:
-    return load_tagger(
-        config.ner, "en_core_web_lg" if config.preset == "paper" else "en_core_web_sm"
-    )
-
-
-class Targets:
-    """The captions to learn, with their entities and fakes."""
-
-    def __init__(self, inputs: Inputs, train: Split, tagger: Tagger | None = None) -> None:
-        self.inputs, self.config = inputs, inputs.config
-        self.tagger = tagger or (tagger_for(self.config) if reads_fakes(self.config) else None)
-        self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
-        self.near_misses = False
-        if not self.tagger:
-            return
-        if self.config.fakes == "article":
-            groups = progress(train.groups, desc="entities", delay=3)
-            texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
-            self.pool = data.entity_pool(self.with_entities(texts))
-        self.near_misses = bool(self.pool)
-        if not self.near_misses:
-            if self.config.fakes == "article":
-                notice("The articles name nobody, so the fakes take their names from the captions.")
-            captions = map(self.caption, progress(train, desc="entities", delay=3))
-            self.pool = data.entity_pool(self.with_entities(captions))
-        if not any(len(names) > 1 for names in self.pool.values()):
-            notice(
-                "Warning: the captions have too few entities for fakes; their losses will stay 0."
-            )
-
-    def caption(self, example: Example) -> str:
-        return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
-
-    def tagged(self, examples: Iterable[Example]) -> Iterator[tuple[str, list[Span]]]:
-        return self.with_entities(map(self.caption, examples))
-
-    def with_entities(self, texts: Iterator[str]) -> Iterator[tuple[str, list[Span]]]:
-        while chunk := list(islice(texts, 500)):
-            none: list[list[Span]] = [[] for _ in chunk]
-            found = self.tagger.entities(chunk, self.inputs.cache) if self.tagger else none
-            yield from zip(chunk, found)
-
-    def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
-        """Each example's caption, and its fake."""
-        for example, (caption, entities) in zip(examples, self.tagged(examples)):
-            fake, pool = data.fake_caption, self.pool
-            if self.near_misses:
-                paragraphs = self.with_entities(iter(example.article.paragraphs))
-                fake, pool = data.near_miss, data.entity_pool(paragraphs)
-            yield caption, fake(caption, entities, pool, rng)
-
-    def batch(
-        self,
-        groups: list[data.Group],
-        examples: list[Example],
-        vocabulary: BytePairs,
-        rng: Random,
-        device: torch.device | None = None,
-    ) -> data.Batch:
-        limit = self.config.max_tokens
-        sides = zip(*self.fakes(examples, rng))
-        true, fake = ([vocabulary.encode(text)[:limit] for text in side] for side in sides)
-        batch = data.make_batch(groups, true, fake, vocabulary.tokens)
-        return moved(batch, device or self.inputs.device)
 
 
 def learning_rate(config: Config, step: int) -> float:

@@ -14,8 +14,10 @@ import data
 from coherence import coherence_score, weights
 from metrics import Tally
 from pipeline.bootstrap import interval
-from pipeline.concaps import AT_ONCE, Captioner, Inputs, Targets, tagger_for
+from pipeline.concaps import AT_ONCE, Captioner
 from pipeline.examples import Example, Split
+from pipeline.inputs import Inputs
+from pipeline.targets import Targets, tagger_for
 from pipeline.word_judge import WordJudge
 from support.console import UserError, command, notice, printable, progress
 from support.device import autocast

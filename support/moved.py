@@ -24,6 +24,7 @@ MOVES = {  # a module, or module:name
     "extras.evaluation:trained": "pipeline.trained:trained",
     "extras.experiments": "experiments.rows",
     "extras.news": "pipeline.concaps",
+    "extras.news:tagger_for": "pipeline.targets:tagger_for",
     "extras.news:training_task": "train:concaps_task",
     "extras.paragraphs": "pipeline.mssrd",
     "extras.paragraphs:training_task": "train:mssrd_task",

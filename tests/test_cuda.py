@@ -11,7 +11,7 @@ from test_train import log
 from tiny import Tiny, concaps, encoded
 
 import evaluate
-import pipeline.concaps
+import pipeline.targets
 import train
 from beam import word_level
 from encoders import Encoded
@@ -33,7 +33,7 @@ def gpu(tmp_path_factory):
     stand_ins = Tiny(tmp_path_factory.mktemp("gpu"))
     stand_ins.tagger = ""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline.concaps, "load_tagger", lambda *_: Tagger("names", 1, tag))
+        patch.setattr(pipeline.targets, "load_tagger", lambda *_: Tagger("names", 1, tag))
         yield stand_ins
 
 

@@ -1,0 +1,87 @@
+"""What ConCaps learns to write and to tell apart: each true caption, and its fake."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from random import Random
+
+import torch
+
+import data
+from coherence import reads_fakes
+from pipeline.examples import (
+    Example,
+    Split,
+)
+from pipeline.inputs import Inputs
+from support.console import notice, progress
+from support.device import moved
+from support.entities import Span, Tagger, load_tagger
+from support.presets import Config
+from support.vocabulary import BytePairs
+
+
+def tagger_for(config: Config) -> Tagger:
+    return load_tagger(
+        config.ner, "en_core_web_lg" if config.preset == "paper" else "en_core_web_sm"
+    )
+
+
+class Targets:
+    """The captions to learn, with their entities and fakes."""
+
+    def __init__(self, inputs: Inputs, train: Split, tagger: Tagger | None = None) -> None:
+        self.inputs, self.config = inputs, inputs.config
+        self.tagger = tagger or (tagger_for(self.config) if reads_fakes(self.config) else None)
+        self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
+        self.near_misses = False
+        if not self.tagger:
+            return
+        if self.config.fakes == "article":
+            groups = progress(train.groups, desc="entities", delay=3)
+            texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
+            self.pool = data.entity_pool(self.with_entities(texts))
+        self.near_misses = bool(self.pool)
+        if not self.near_misses:
+            if self.config.fakes == "article":
+                notice("The articles name nobody, so the fakes take their names from the captions.")
+            captions = map(self.caption, progress(train, desc="entities", delay=3))
+            self.pool = data.entity_pool(self.with_entities(captions))
+        if not any(len(names) > 1 for names in self.pool.values()):
+            notice(
+                "Warning: the captions have too few entities for fakes; their losses will stay 0."
+            )
+
+    def caption(self, example: Example) -> str:
+        return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
+
+    def tagged(self, examples: Iterable[Example]) -> Iterator[tuple[str, list[Span]]]:
+        return self.with_entities(map(self.caption, examples))
+
+    def with_entities(self, texts: Iterator[str]) -> Iterator[tuple[str, list[Span]]]:
+        while chunk := list(islice(texts, 500)):
+            none: list[list[Span]] = [[] for _ in chunk]
+            found = self.tagger.entities(chunk, self.inputs.cache) if self.tagger else none
+            yield from zip(chunk, found)
+
+    def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
+        """Each example's caption, and its fake."""
+        for example, (caption, entities) in zip(examples, self.tagged(examples)):
+            fake, pool = data.fake_caption, self.pool
+            if self.near_misses:
+                paragraphs = self.with_entities(iter(example.article.paragraphs))
+                fake, pool = data.near_miss, data.entity_pool(paragraphs)
+            yield caption, fake(caption, entities, pool, rng)
+
+    def batch(
+        self,
+        groups: list[data.Group],
+        examples: list[Example],
+        vocabulary: BytePairs,
+        rng: Random,
+        device: torch.device | None = None,
+    ) -> data.Batch:
+        limit = self.config.max_tokens
+        sides = zip(*self.fakes(examples, rng))
+        true, fake = ([vocabulary.encode(text)[:limit] for text in side] for side in sides)
+        batch = data.make_batch(groups, true, fake, vocabulary.tokens)
+        return moved(batch, device or self.inputs.device)
