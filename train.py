@@ -134,8 +134,7 @@ class Trainer:
                     log.flush()
                     from_first(self.save_last)
                 if stopping:
-                    folder = quoted(self.run.folder)
-                    notice(f"Saved step {self.step}. To go on: --resume --out {folder}")
+                    notice(f"Saved step {self.step}. To go on: {judges.resuming(self.run.folder)}")
                     raise KeyboardInterrupt
 
     def update(self, phase: Phase, step: int, batch: Any, *more: Any) -> Mapping[str, Any]:

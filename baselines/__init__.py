@@ -6,18 +6,23 @@ such a decoder. Transform and Tell needs no file: it is ConCaps with `--lambdas 
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 from baselines.extractive import DAMPING, TOLERANCE, lead, pagerank, similarities, textrank
 from baselines.show_attend_tell import ShowAttendTell
+from support.console import UserError
 from support.systems import SYSTEMS
 
 __all__ = ["DAMPING", "TOLERANCE", "ShowAttendTell", "lead", "pagerank", "similarities", "textrank"]
 
 
 def file_of(model: str) -> ModuleType:
-    return import_module(f"{__name__}.{model.replace('-', '_')}")
+    name = f"{__name__}.{model.replace('-', '_')}"
+    if not find_spec(name):
+        raise UserError(f"this copy of the project leaves out --model {model}; choose another")
+    return import_module(name)
 
 
 def class_of(model: str) -> Any:

@@ -25,9 +25,10 @@ WORDS = 8  # of TopDown's loop, in one graph
 
 
 def compile_model(model: nn.Module, config: Config, wanted: bool | None = None) -> None:
-    """Change the model in place, if that is `wanted`; by default, if it pays."""
+    """Change a paper's model in place, if that is `wanted`; by default, if it pays."""
     device = next(model.parameters()).device
-    if config.compare_words or not (pays(config, device) if wanted is None else wanted):
+    a_paper = config.model in ("concaps", "mssrd") and not config.compare_words
+    if not a_paper or not (pays(config, device) if wanted is None else wanted):
         return
     notice("Compiling, so the first steps are slow; --no-compile does without.")
     if isinstance(model, ConCaps):

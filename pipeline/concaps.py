@@ -270,5 +270,6 @@ class Training:
         """A model with no generation term writes no captions to judge it by."""
         steps = -(-min(self.config.val_images, len(self.val)) // self.config.batch)
         batches = zip(self.batches(self.val), range(steps))
-        loss = sum(self.model(*self.tensors(*each))["loss"].item() for each in batches) / steps
+        with autocast(self.inputs.device, self.inputs.texts.amp):
+            loss = sum(self.model(*self.tensors(*each))["loss"].item() for each in batches) / steps
         return Validation(-loss, {"val_loss": loss}, [])

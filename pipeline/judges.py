@@ -19,7 +19,7 @@ from pipeline.examples import Example, Split
 from pipeline.inputs import Inputs
 from pipeline.targets import Targets, tagger_for
 from pipeline.word_judge import WordJudge
-from support.console import UserError, command, notice, printable, progress
+from support.console import UserError, command, notice, printable, progress, quoted
 from support.device import autocast
 from support.flags import numbers
 from support.runs import RUNS, Run
@@ -203,6 +203,12 @@ def folder_for_both(out: Path | None, resume: bool) -> Path:
     if resume and not (folder / "horicoh1").is_dir():
         raise UserError(f"{folder} holds no judges to go on with; name their folder with --out")
     return folder
+
+
+def resuming(run: Path) -> str:
+    """The flags that go on with a run; or with both judges, if it is one of such a pair."""
+    paired = run.name in LAMBDAS and Run(run).is_judge
+    return f"{'--judges ' * paired}--resume --out {quoted(run.parent if paired else run)}"
 
 
 def load_judges(folders: list[Path], device: torch.device) -> list[Judge]:

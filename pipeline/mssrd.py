@@ -59,7 +59,7 @@ class Inputs:
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
         self.pictures = PictureFeatures(config, device, Cache())
-        self.retriever = Retriever(self.pictures) if config.retrieve else None
+        self.retriever = Retriever(self.pictures) if config.retrieve and config.stages else None
         outside = Drafts(config, device) if config.first_stage or config.drafts else None
         self.drafts = outside or self.retriever
         self.kind: Any = TopDown if config.model == "mssrd" else baselines.class_of(config.model)

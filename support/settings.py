@@ -181,7 +181,7 @@ class Config:
         given = [flag(n) for n in ("first_stage", "drafts", "retrieve") if getattr(self, n)]
         if len(given) > 1:
             raise UserError(f"{given[0]} and {given[1]} both give stage 0; leave one of them out")
-        if given and self.model == "mssrd" and not self.stages:
+        if (self.first_stage or self.drafts) and self.model == "mssrd" and not self.stages:
             raise UserError("--stages 0 would not re-decode the drafts; give 1 or more")
         if self.compare_words and not is_horizontal(self.lambdas):
             raise UserError("--compare-words is for a judge; add --judges, or leave it out")

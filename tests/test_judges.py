@@ -13,7 +13,7 @@ import evaluate
 from metrics import agreement
 from pipeline.bootstrap import interval
 from pipeline.examples import select
-from pipeline.judges import Judge, unread
+from pipeline.judges import Judge, resuming, unread
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU
@@ -135,3 +135,12 @@ def test_neighbours_agree_unless_each_names_what_the_other_lacks():
 def test_agreement_does_not_depend_on_the_reading_direction(captions):
     hits, pairs = agreement(captions)
     assert agreement(captions[::-1]) == (hits, pairs) and hits <= pairs <= max(0, len(captions) - 1)
+
+
+def test_a_judge_validates_on_text_states_in_bf16(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.features.half_precision", lambda device: torch.bfloat16)
+    monkeypatch.setattr("support.device.amp_type", lambda device, cpu_amp: torch.bfloat16)
+    run = tiny.train(tmp_path / "horicoh1", steps=1, cache_text=False, lambdas=(0, 0, 1, 0))
+    assert json.loads((run / "log.jsonl").read_text())["val_loss"] > 0
+    assert resuming(run) == f"--judges --resume --out {tmp_path}"
+    assert resuming(tiny.concaps_run) == f"--resume --out {tiny.concaps_run}"

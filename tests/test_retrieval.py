@@ -87,6 +87,10 @@ def test_nothing_is_retrieved_for_regions_that_come_with_the_corpus():
     assert with_target(preset("mssrd", "warm"), corpus) == preset("mssrd", "warm", retrieve=0)
 
 
+def test_the_baseline_made_from_warm_retrieves_nothing():
+    assert mssrd.Inputs(replace(preset("mssrd", "warm"), stages=0), CPU).drafts is None
+
+
 def test_two_sources_of_drafts_are_refused():
     with pytest.raises(UserError, match="--drafts and --retrieve both give stage 0"):
         train.main(["--model", "mssrd", "--preset", "warm", "--retrieve", "5", "--drafts", "x"])
