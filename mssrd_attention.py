@@ -65,9 +65,10 @@ class QuotingReDecoder(AttentiveReDecoder):
 
     def start(self, draft: Tensor, regions: Context) -> State:
         state = super().start(draft, regions)
-        draft = F.pad(draft, (0, 1), value=self.pad)[:, : state[4].shape[1]]
+        _, _, kept = state[3:6]  # R of eq. 7, for each word that was read
+        draft = F.pad(draft, (0, 1), value=self.pad)[:, : kept.shape[1]]
         worded = ~torch.isin(draft, draft.new_tensor([*self.tokens.banned, self.end]))
-        gates = state[5] * worded * (self.config.draft != "blank")
+        gates = kept * worded * (self.config.draft != "blank")
         return *state, draft, gates, torch.zeros_like(draft)
 
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:

@@ -50,7 +50,7 @@ class Retriever:
         assert self.vectors is not None
         examples, drafts = list(examples), []
         self.pictures.fill(["image"], (example.source for example in examples))
-        vectors = self.vectors.half().float().cpu()
+        vectors = self.vectors.float().cpu()
         numbers = {text: i for i, text in enumerate(self.sentences)}
         for example in examples:
             with in_fp32(CPU):
