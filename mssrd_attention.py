@@ -57,7 +57,7 @@ class QuotingReDecoder(AttentiveReDecoder):
     seldom has the draft's very words. Yet a small LSTM, left to itself, writes worse.
     """
 
-    LONGEST, GROWTH = 5, 3.0
+    PULL, LONGEST, GROWTH, FADING = 6, 5, 3.0, 0.8
 
     def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
         super().__init__(config, tokens, region_width)
@@ -68,21 +68,33 @@ class QuotingReDecoder(AttentiveReDecoder):
         _, _, kept = state[3:6]  # R of eq. 7, for each word that was read
         draft = F.pad(draft, (0, 1), value=self.pad)[:, : kept.shape[1]]
         worded = ~torch.isin(draft, draft.new_tensor([*self.tokens.banned, self.end]))
-        gates = kept * worded * (self.config.draft != "blank")
-        return *state, draft, gates, torch.zeros_like(draft)
+        pulls = self.PULL * kept * self.FADING ** self.sentence_of(draft)  # the first pull most
+        pulls = pulls * worded * (self.config.draft != "blank")
+        return *state, draft, pulls, torch.zeros_like(draft)
 
     def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         logits, own = super().forward(words, state[:-3])
         if self.dropout.training:  # which writing turns off, even in the midst of training
             return logits, (*own, *state[-3:])
-        (draft, gates, runs), quotes = state[-3:], []
+        (draft, pulls, runs), quotes = state[-3:], []
         for word in words.unbind(1):
+            pulls = pulls * ~self.spent(runs, draft, word[:, None])
             runs = self.extended(runs, draft, word[:, None])
-            # p(w) ∝ p_LSTM(w) + Σ_s [draft_s = w] · 2 R_s · 3^(run_s - 5), for runs of 2 or more
-            quotes.append(2 * gates * (runs > 1) * self.GROWTH ** (runs - self.LONGEST))
+            # p(w) ∝ p_LSTM(w) + Σ_s [draft_s = w] · pull_s · 3^(run_s - 5), for runs of 2 or more
+            quotes.append(pulls * (runs > 1) * self.GROWTH ** (runs - self.LONGEST))
         added = torch.stack(quotes, 1)  # (B, T, S)
         p = logits.softmax(2).scatter_add(2, draft[:, None].expand_as(added), added)
-        return p.clamp(min=1e-30).log(), (*own, draft, gates, runs)
+        return p.clamp(min=1e-30).log(), (*own, draft, pulls, runs)
+
+    def sentence_of(self, draft: Tensor) -> Tensor:
+        """For each place, its sentence's number, from 0."""
+        return F.pad(draft == self.tokens.stop, (1, -1)).cumsum(1)
+
+    def spent(self, runs: Tensor, draft: Tensor, word: Tensor) -> Tensor:
+        """The places of the sentences whose last three words and full stop were just written."""
+        closed = (word == self.tokens.stop) & (draft == word) & (runs >= 3)  # (B, S)
+        number = self.sentence_of(draft)
+        return torch.zeros_like(number).scatter_add(1, number, closed.long()).gather(1, number) > 0
 
     def extended(self, runs: Tensor, draft: Tensor, word: Tensor) -> Tensor:
         """For each place in the draft, how many of the words before it are the last ones written.

@@ -21,7 +21,7 @@ ONLY_FOR = {
         *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
         *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon", "scst_decay"),
         *("draft", "redecoder", "selection_scale", "first_stage", "drafts", "target"),
-        "retrieve",
+        *("retrieve", "candidates"),
     ),
 }
 
@@ -161,7 +161,8 @@ PRESETS = {
         validate_every=150,
         val_images=250,
         stages=1,
-        retrieve=12,
+        retrieve=8,
+        candidates=24,
         redecoder="quoting",
         redecoder_width=256,
         gate="shift",

@@ -158,6 +158,8 @@ class Run:
                 "config": read_config(stored["config"]),
                 "setup": Setup(**stored["setup"]),
             }
+        except FileNotFoundError as error:
+            raise UserError(f"{file} is missing; restore it, or train again") from error
         except (
             pickle.PickleError,
             OSError,

@@ -174,6 +174,8 @@ def test_mistakes_are_named(tiny, tmp_path, monkeypatch):
     assert "needs --protocol" in refusal("--captions", "a.jsonl")
     assert "--beam has no meaning with --baseline" in refusal("--baseline", "lead", "--beam", 2)
     assert "decodes greedily" in refusal("--run", tiny.mssrd_run, "--decode", "beam")
+    with pytest.raises(UserError, match=r"best\.pt is missing"):
+        Run(tmp_path).load("best.pt")
     for content in (b"", b"text", (tiny.concaps_run / "best.pt").read_bytes()[:5000]):
         (tmp_path / "best.pt").write_bytes(content)
         assert "is damaged" in refusal("--run", tmp_path)

@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import replace
+from math import hypot, log
+from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given, settings
+import torch.nn.functional as F
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_drafts import no_java, written  # noqa: F401
 from test_matching import logits
@@ -17,8 +20,9 @@ from mssrd import MSSRD
 from mssrd_attention import AttentiveReDecoder, QuotingReDecoder
 from pipeline import mssrd
 from pipeline.drafts import with_target
-from pipeline.examples import select
+from pipeline.examples import Example, select
 from pipeline.matching import Matcher
+from pipeline.retrieval import RIDGE, Retriever, closest_together, tf_idf, voters
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture
 from support.device import CPU
@@ -57,8 +61,61 @@ def test_the_draft_is_what_siglip_matches_best_and_never_a_training_pictures_own
     assert sentences(retriever.of([one])[0]) == best  # scoring reads no reference
 
 
+def test_words_and_pairs_weigh_as_a_plain_count_says():
+    rows = tf_idf(["A dog, a dog.", "A cat.", "!"]).to_dense()
+    common, rare = log(3 / 2), log(3)  # a; dog, cat, "a dog", "dog a" and "a cat"
+    weights = [sorted(row[row > 0].tolist()) for row in rows]
+    assert weights[0] == pytest.approx([2 * common, rare, 2 * rare, 2 * rare])
+    assert weights[1] == pytest.approx([common, rare, rare]) and weights[2] == []
+    assert (rows[0] @ rows[1]).item() == pytest.approx(2 * common**2)
+
+
+def test_votes_are_ridge_regression_and_no_vote_leaves_a_picture_out():
+    def fitted(x, y):  # least squares, with the penalty as extra rows
+        x = torch.cat([x, RIDGE**0.5 * torch.eye(4)])
+        return torch.linalg.lstsq(x, torch.cat([y, torch.zeros(4, 3)])).solution
+
+    torch.manual_seed(0)
+    pictures, words, new = F.normalize(torch.randn(9, 4)), torch.rand(9, 3), torch.randn(4)
+    assert_close(voters(pictures) @ new @ words, new @ fitted(pictures, words))
+    votes = voters(pictures) @ pictures[0]
+    without = pictures[0] @ fitted(pictures[1:], words[1:])
+    assert_close(votes[1:] @ words[1:] / (1 - votes[0]), without)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.integers(1, 7), st.integers(1, 8))
+def test_each_sentence_taken_is_the_best_one_to_add(seed, size, count):
+    def cosine(taken):
+        total = [sum(rows[i][j] for i in taken) for j in range(5)]
+        return sum(a * b for a, b in zip(total, target)) / hypot(*total)
+
+    torch.manual_seed(seed)
+    rows, target = torch.rand(size, 5).tolist(), torch.rand(5).tolist()
+    taken = closest_together(torch.tensor(rows), torch.tensor(target), count)
+    assert len({*taken}) == len(taken) == min(count, size)
+    for n in range(len(taken)):
+        others = [cosine([*taken[:n], i]) for i in range(size) if i not in taken[:n]]
+        assert cosine(taken[: n + 1]) == pytest.approx(max(others), abs=1e-5)
+
+
+def test_candidates_are_chosen_by_the_words_that_such_pictures_have(tiny, monkeypatch):
+    texts = ["A dog runs.", "A dog runs fast.", "A cat sleeps.", "A cat sleeps well.", "A van."]
+    pictures = torch.eye(3)[[0, 0, 1, 1, 2]]
+    examples = [Example(None, i, Picture("", description=t), None) for i, t in enumerate(texts)]
+    monkeypatch.setattr(Matcher, "_embed", lambda _, some: torch.ones(len(some), 3))  # no help
+    monkeypatch.setattr(Retriever, "wholes", lambda _, some: pictures[[e.position for e in some]])
+    config = tiny.config(**retrieving(tiny) | {"retrieve": 1, "candidates": 5})
+    retriever = mssrd.Inputs(config, CPU).retriever
+    retriever.learn(SimpleNamespace(articles=lambda _: [examples]))
+    assert [draft.split()[1] for draft in retriever.of(examples)] == [t.split()[1] for t in texts]
+    assert retriever.of(examples[:4], training=True) == [texts[i] for i in (1, 0, 3, 2)]
+    retriever.learn(SimpleNamespace(articles=lambda _: [examples[:1]]))
+    assert retriever.of(examples[:1], training=True) == [""]
+
+
 def test_a_run_keeps_its_sentences_and_takes_other_drafts(tiny, tmp_path, monkeypatch):
-    run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, **retrieving(tiny))
+    run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, candidates=6, **retrieving(tiny))
     assert Run(run).settings()[0] == Run(run).load("best.pt")["config"]  # what --resume reads
     known = {s for a in Corpus(tiny.corpus) if a.split == "train" for p in a.pictures
              for s in sentences(p.description)}  # fmt: skip
@@ -104,6 +161,7 @@ def quoting(**more):
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(*[st.lists(st.integers(3, 6), min_size=1, max_size=12)] * 2)
+@example([5, 4, 6, 5, 4, 6, 6, 4], [6, 5, 4, 6, 5])  # a sentence is quoted, and begun again
 @torch.no_grad()
 def test_quoting_equals_a_plain_loop(draft, words):
     def run(before, so_far):
@@ -112,6 +170,11 @@ def test_quoting_equals_a_plain_loop(draft, words):
                 return 5 if a == b else min(n, 5)
         return None
 
+    def spent(s, so_far):
+        stop = [*draft, 4].index(4, s)
+        closings = [t for t, word in enumerate(so_far) if word == 4 and stop < len(draft)]
+        return any(run(draft[:stop], so_far[:t]) >= 3 for t in closings)
+
     model, regions = quoting()
     again, inputs = model.again, torch.tensor([[1, *words]])
     state = again.start(torch.tensor([[*draft, 2, 0]]), regions)
@@ -119,8 +182,8 @@ def test_quoting_equals_a_plain_loop(draft, words):
     expected = AttentiveReDecoder.forward(again, inputs, state[:-3])[0][0].softmax(1)
     for t, row in enumerate(expected):
         for s, word in enumerate(draft):
-            if word != 3 and (n := run(draft[:s], words[:t])) > 1:
-                row[word] += 2 * gates[s] * 3.0 ** (n - 5)
+            if word != 3 and (n := run(draft[:s], words[:t])) > 1 and not spent(s, words[:t]):
+                row[word] += 6 * gates[s] * 0.8 ** draft[:s].count(4) * 3.0 ** (n - 5)
     assert_close(again(inputs, state)[0][0].exp(), expected)
     for word, row in zip(inputs.T, expected):
         step, state = again(word[None], state)
@@ -134,3 +197,9 @@ def test_an_untrained_re_decoder_quotes_its_draft_unless_that_is_blank():
     model, regions = quoting(draft="blank")
     blank = [model.write(regions, 2, each)[1].tolist() for each in (draft, draft.flip(1))]
     assert blank[0] == blank[1] and blank[0][0][:5] != [7, 5, 8, 6, 4]
+
+
+def test_it_quotes_the_sentences_in_turn_and_each_once():
+    draft = [7, 5, 8, 4, 6, 8, 5, 4]
+    model, regions = quoting(gate="open")
+    assert model.write(regions, 2, torch.tensor([[*draft, 2]]))[1][0, :8].tolist() == draft
