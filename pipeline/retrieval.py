@@ -99,7 +99,8 @@ class Retriever:
     def of(self, examples: Iterable[Example], training: bool = False) -> list[str]:
         """In `training`, a picture's own sentences have no part, as a new picture's will not."""
         assert self.vectors is not None
-        examples, drafts = list(examples), []
+        examples = list(examples)
+        drafts: list[str] = []
         pictures, vectors = self.wholes(examples), self.vectors.float().cpu()
         for start in range(0, len(examples), AT_ONCE):
             with in_fp32(CPU):
