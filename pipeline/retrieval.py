@@ -5,7 +5,7 @@ the other. This draft is training sentences that SigLIP matches well with the pi
 written about other pictures, so they are fluent and partly false: there is something to select.
 
 Each good match also has words of its own, which are seldom true of a new picture. So, of the best
-`--candidates`, it takes those that together have the words that such a picture usually has.
+`--shortlist`, it takes those that together have the words that such a picture usually has.
 
 Shapes: B pictures, P training ones, S their sentences, D a picture's width, V words and word pairs.
 """
@@ -115,9 +115,9 @@ class Retriever:
 
     def draft(self, matches: Tensor, expected: Tensor) -> str:
         """From a picture's match with each sentence, (S,), and the words expected of it, (V,)."""
-        count, candidates = self.config.retrieve, self.config.candidates
-        best = matches.topk(min(max(count, candidates), int(matches.isfinite().sum()))).indices
-        if candidates > count:
+        count, shortlist = self.config.retrieve, self.config.shortlist
+        best = matches.topk(min(max(count, shortlist), int(matches.isfinite().sum()))).indices
+        if shortlist > count:
             rows = self.words.index_select(0, best).coalesce()
             used = rows.indices()[1].unique()  # the other words would scale all the cosines alike
             best = best[closest_together(rows.to_dense()[:, used], expected[used], count)]

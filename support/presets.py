@@ -21,7 +21,7 @@ ONLY_FOR = {
         *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
         *("scst_steps", "scst_rate", "scst_temperature", "scst_epsilon", "scst_decay"),
         *("draft", "redecoder", "selection_scale", "first_stage", "drafts", "target"),
-        *("retrieve", "candidates"),
+        *("retrieve", "shortlist"),
     ),
 }
 
@@ -162,7 +162,7 @@ PRESETS = {
         val_images=250,
         stages=1,
         retrieve=8,
-        candidates=24,
+        shortlist=24,
         redecoder="quoting",
         redecoder_width=256,
         gate="shift",

@@ -149,7 +149,7 @@ class Config:
     compare_words: bool = concaps(False, "a judge looks words up, in place of reading a state")
     retrieve: int = mssrd(0, "stage 0 is so many training sentences that match the picture")
     doubt_penalty: float = concaps(0.0, "taken off a name or figure that the text seldom has")
-    candidates: int = mssrd(0, "best matches that --retrieve chooses among, by their words")
+    shortlist: int = mssrd(0, "best matches that --retrieve chooses among, by their words")
 
     def __post_init__(self) -> None:
         for each in fields(self):

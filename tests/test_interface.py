@@ -13,6 +13,8 @@ import caption
 import concaps
 import evaluate
 import train
+from support import flags
+from support.console import Parser
 
 ROOT = Path(__file__).parents[1]
 
@@ -98,3 +100,16 @@ def test_a_new_loss_is_one_function_and_one_line(tiny, tmp_path):
     for line in log(copy / "run"):  # with no fakes made, it would be 0
         assert line["apart"] > 0.01
         assert line["loss"] == pytest.approx(line["generation"] + line["apart"] / 2, abs=1e-4)
+
+
+def test_no_flag_of_a_command_is_taken_for_a_setting():
+    def settings(parser):
+        args = parser.parse_known_args(["photo.jpg"])[0]
+        vars(args).update(dict.fromkeys(vars(args), 1))
+        return flags.given(args).keys()
+
+    decoding = Parser()
+    flags.add_decoding_flags(decoding)
+    assert "beam" in settings(decoding)
+    for parser in (caption.make_parser(), flags.evaluation_parser()):
+        assert settings(parser) == settings(decoding)

@@ -99,13 +99,13 @@ def test_each_sentence_taken_is_the_best_one_to_add(seed, size, count):
         assert cosine(taken[: n + 1]) == pytest.approx(max(others), abs=1e-5)
 
 
-def test_candidates_are_chosen_by_the_words_that_such_pictures_have(tiny, monkeypatch):
+def test_sentences_are_chosen_by_the_words_that_such_pictures_have(tiny, monkeypatch):
     texts = ["A dog runs.", "A dog runs fast.", "A cat sleeps.", "A cat sleeps well.", "A van."]
     pictures = torch.eye(3)[[0, 0, 1, 1, 2]]
     examples = [Example(None, i, Picture("", description=t), None) for i, t in enumerate(texts)]
     monkeypatch.setattr(Matcher, "_embed", lambda _, some: torch.ones(len(some), 3))  # no help
     monkeypatch.setattr(Retriever, "wholes", lambda _, some: pictures[[e.position for e in some]])
-    config = tiny.config(**retrieving(tiny) | {"retrieve": 1, "candidates": 5})
+    config = tiny.config(**retrieving(tiny) | {"retrieve": 1, "shortlist": 5})
     retriever = mssrd.Inputs(config, CPU).retriever
     retriever.learn(SimpleNamespace(articles=lambda _: [examples]))
     assert [draft.split()[1] for draft in retriever.of(examples)] == [t.split()[1] for t in texts]
@@ -115,7 +115,7 @@ def test_candidates_are_chosen_by_the_words_that_such_pictures_have(tiny, monkey
 
 
 def test_a_run_keeps_its_sentences_and_takes_other_drafts(tiny, tmp_path, monkeypatch):
-    run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, candidates=6, **retrieving(tiny))
+    run = tiny.train(tmp_path / "run", steps=3, scst_steps=1, shortlist=6, **retrieving(tiny))
     assert Run(run).settings()[0] == Run(run).load("best.pt")["config"]  # what --resume reads
     known = {s for a in Corpus(tiny.corpus) if a.split == "train" for p in a.pictures
              for s in sentences(p.description)}  # fmt: skip
