@@ -14,10 +14,11 @@ REDECODERS = {
 }
 OWN_DRAFT = ("paper", "attention")  # in their rows, stage 0 is the top-down decoder
 UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
-UNSTEERED |= {"doubt_penalty": 0}
+UNSTEERED |= {"doubt_penalty": 0, "quote": False}
 DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
-    "no-doubt": {"doubt_penalty": 0},
-    "no-match": {"doubt_penalty": 0, "match_weight": 0},
+    "no-quote": {"quote": False},
+    "no-doubt": {"quote": False, "doubt_penalty": 0},
+    "no-match": {"quote": False, "doubt_penalty": 0, "match_weight": 0},
     "unsteered": UNSTEERED | {"min_tokens": 31},
 }
 RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
@@ -143,8 +144,10 @@ def mssrd_systems(config: Config, facts: bool = False) -> list[Table]:
     return [Table(title, about, scores, gains, over(System(BASELINE), rows))]
 
 
-def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> list[Table]:
-    """A `matched` context adds the rows of warm's decoding, and `parts` those that need runs."""
+def concaps_tables(
+    full: bool, matched: bool = False, parts: bool = False, quoting: bool = False
+) -> list[Table]:
+    """A `matched` context adds a table of warm's parts: its `quoting`, and the other `parts`."""
     scores, ours, lead = NEWS_SCORES, System("concaps"), System("lead")
     copying = {"`lead`": lead, "TextRank": System("textrank")}
     copying |= {"Best-matching sentence": System("match")} if matched else {}
@@ -168,7 +171,11 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
             gains,
             rows,
         )
-        return [main, controls, *[parts_table(parts)] * matched]
+        return [
+            main,
+            controls,
+            *[parts_table(parts, quoting=quoting)] * (matched and (parts or quoting)),
+        ]
 
     tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
     trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
@@ -219,19 +226,20 @@ def concaps_tables(full: bool, matched: bool = False, parts: bool = False) -> li
             by_seed,
         ),
         controls,
-        *[parts_table(trained=True, resnet=True)] * matched,
+        *[parts_table(trained=True, resnet=True, quoting=quoting)] * matched,
     ]
 
 
-def parts_table(trained: bool, resnet: bool = False) -> Table:
+def parts_table(trained: bool, resnet: bool = False, quoting: bool = False) -> Table:
     ours = System("concaps")
-    rows = {
-        "ConCaps": ours,
-        "Names and figures not doubted": replace(ours, decode="no-doubt"),
-        "Nor candidates matched with the picture": replace(ours, decode="no-match"),
-        "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
-    }
+    rows = {"ConCaps": ours}
+    if quoting:
+        rows["Nothing cut or quoted"] = replace(ours, decode="no-quote")
     if trained:
+        doubt = "Nor names and figures doubted" if quoting else "Names and figures not doubted"
+        rows[doubt] = replace(ours, decode="no-doubt")
+        rows["Nor candidates matched with the picture"] = replace(ours, decode="no-match")
+        rows["Nor steered; 31 tokens at least"] = replace(ours, decode="unsteered")
         rows["Trained with no names or words first"] = System("no-cues")
         rows["Trained on the nearest text"] = System("unmatched")
     if resnet:  # it needs a cache of its own

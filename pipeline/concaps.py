@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, chain, groupby, islice, repeat
 from math import inf
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ from pipeline.examples import (
 from pipeline.features import check_widths
 from pipeline.inputs import PARTS, Inputs, Read, widths
 from pipeline.matching import common_words
+from pipeline.quoting import Quoter, learn_quoting
 from pipeline.steering import Steering, doubts, learn_habits
 from pipeline.targets import Targets
 from pipeline.warm_start import warm_start
@@ -142,7 +143,27 @@ class Captioner:
             cut_off = (found.tokens != decoder.tokens.pad).sum(2) > config.max_tokens
             found.scores.sub_(cut_off.float())
             found = likeliest([found], decoder.tokens.pad, beams)
-        return found
+        return self.quoted(examples, memory, found) if config.quote and beams > 1 else found
+
+    def quoted(self, examples: list[Example], memory: Memory, found: Candidates) -> Candidates:
+        """As many candidates again, made of those and of the text. The decoder reads each."""
+        vocabulary, best = self.vocabulary, []
+        for example, rows, scores in zip(examples, found.tokens.tolist(), found.scores.tolist()):
+            written = [vocabulary.decode(r) for r, s in zip(rows, scores) if s > -inf] or [""]
+            with in_fp32(CPU):
+                best.append(self.quoter.best(self.inputs.matcher.evidence(example), written))
+        texts = [[text for text, _ in each] for each in best]
+        rows = ([*vocabulary.encode(text), vocabulary.tokens.end] for text in chain(*texts))
+        tokens = data.pad_rows(rows, vocabulary.tokens.pad).unflatten(0, (len(best), -1))
+        scores = found.scores.new_tensor([[score for _, score in each] for each in best])
+        states = torch.stack([self.end_states(memory, each) for each in zip(*texts)], 1)
+        return Candidates(tokens.to(scores.device), scores, states)
+
+    @cached_property
+    def quoter(self) -> Quoter:
+        if "keywords" not in (self.setup.habits or {}):
+            raise UserError("only a run trained with --quote takes it")
+        return Quoter(self.config, self.vocabulary, self.setup.habits or {})
 
     def steering(self, examples: list[Example]) -> Steering:
         if not self.setup.habits:
@@ -205,7 +226,7 @@ class Training:
         self.val_articles = val.articles(self.config.val_images)
         first = next(iter(train))
         _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
-        if self.config.context == "matched" or self.config.match_weight:
+        if self.config.context == "matched" or self.config.match_weight or self.config.quote:
             _ = inputs.matcher.model
         sample = inputs.encode([first])
 
@@ -231,11 +252,19 @@ class Training:
         if self.config.warm_start:
             warm_start(self.model.decoder, self.config)
         fill_together(inputs, train, self.val_articles)
-        if is_steered(self.config):
-            some = list(chain(*train.articles(LENGTH_SAMPLE)))
-            captions = [self.captioner.vocabulary.encode(e.picture.caption) for e in some]
-            habits = learn_habits(captions, inputs.pictures.wholes([e.source for e in some]))
-            self.setup = self.captioner.setup = replace(self.setup, habits=habits)
+        if is_steered(self.config) or self.config.quote:
+            self.setup = self.captioner.setup = replace(self.setup, habits=self.habits())
+
+    def habits(self) -> dict[str, Any]:
+        """What decoding needs to know of the training captions."""
+        articles, inputs = self.train.articles(LENGTH_SAMPLE), self.inputs
+        some = list(chain(*articles))
+        captions = [self.captioner.vocabulary.encode(e.picture.caption) for e in some]
+        habits = learn_habits(captions, inputs.pictures.wholes([e.source for e in some]))
+        if self.config.quote:
+            known = [[(inputs.matcher.evidence(e), e.picture.caption) for e in a] for a in articles]
+            habits |= learn_quoting(known, habits)
+        return habits
 
     def task(self, *phases: Phase) -> Task:
         validate = self.by_captions if self.config.lambdas[0] else self.by_loss

@@ -20,6 +20,7 @@ from torch import Tensor
 import data
 from pipeline.examples import Example
 from pipeline.features import PictureFeatures
+from pipeline.keywords import Evidence
 from support import pretrained
 from support.cache import key, model_identity
 from support.console import progress
@@ -28,6 +29,7 @@ from support.sentences import sentences
 
 NEARBY = {-1: 8, +1: 4}  # sentences before and after the picture that are ranked
 DISTANCE_COST, AFTER_COST = 4, 3  # in SigLIP's logits; the first is for each log(1 + paragraphs)
+FURTHEST = 40  # sentences on each side whose words are counted
 WORDS, LEAST_USES = 2000, 3
 AT_ONCE = 32
 NAME = re.compile(  # capitalised words; at the start of a sentence, two or more
@@ -55,6 +57,9 @@ class Matcher:
         return " ".join(filter(None, [cues and f"{cues}:", *ranked[:3], title, *ranked[3:]]))
 
     def ranked(self, example: Example) -> list[str]:
+        return list(self.logits(example))
+
+    def logits(self, example: Example) -> dict[str, float]:
         """The sentences near the picture, by how well they match it, less a cost for distance."""
         costs = {
             text: DISTANCE_COST * log1p(distance) + AFTER_COST * (way > 0)
@@ -62,7 +67,15 @@ class Matcher:
             for distance, text in islice(outwards(example, way), NEARBY[way])
         }
         matches = dict(zip(costs, self.match(example, list(costs))))
-        return sorted(costs, key=lambda text: costs[text] - matches[text])
+        return dict(sorted(matches.items(), key=lambda each: costs[each[0]] - each[1]))
+
+    def evidence(self, example: Example) -> Evidence:
+        article, picture = example.article, F.normalize(self.pictures.wholes([example.source]))[0]
+        title = data.without_captions(article.title, article)
+        before, after = (list(islice(outwards(example, way), FURTHEST)) for way in (-1, +1))
+        paragraph = " ".join(text for distance, text in before if not distance)
+        sides = ([text for _, text in side] for side in (before, after))
+        return Evidence(picture, title, self.logits(example), paragraph, *sides)
 
     def best_sentences(self, articles: list[list[Example]]) -> list[list[str]]:
         """A baseline with no decoder: each picture's first sentence in that order."""

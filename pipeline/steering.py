@@ -48,6 +48,11 @@ def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, A
     return habits | {"w": w.tolist(), "b": (lengths.mean() - x.mean(0) @ w).item()}
 
 
+def expected_lengths(habits: dict[str, Any], pictures: Tensor) -> Tensor:
+    """Of their captions, in tokens: (B, D) -> (B,)."""
+    return (F.normalize(pictures) @ torch.tensor(habits["w"]) + habits["b"]).exp()
+
+
 class Steering:
     """For one batch of images. It changes the scores of each beam's next word."""
 
@@ -55,7 +60,7 @@ class Steering:
         self, config: Config, vocabulary: BytePairs, habits: dict[str, Any], pictures: Tensor
     ) -> None:
         self.config, self.tokens = config, vocabulary.tokens
-        self.expected = (F.normalize(pictures) @ torch.tensor(habits["w"]) + habits["b"]).exp()
+        self.expected = expected_lengths(habits, pictures)
         self.shortest = (config.length_share * self.expected).clamp(max=0.9 * config.max_tokens)
         self.brackets = [vocabulary.encode(text)[-1] for text in ("(", " (")]
         uses = torch.ones(self.tokens.size)

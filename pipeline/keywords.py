@@ -1,0 +1,153 @@
+"""Beyond the paper: the chance that a picture's caption uses each word.
+
+A short run teaches the decoder a caption's style, but hardly which of its text's words to keep. A
+small MLP learns that in seconds, from clues that hold for any word, so it needs no vocabulary.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, count, repeat
+from math import exp, inf, log, log1p
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from metrics import news_tokenize
+
+HIDDEN, STEPS, BATCH, RATE = 32, 1500, 1024, 1e-2
+ALIKE, SHARPNESS = 30, 20  # training pictures whose captions vote, by a softmax of their cosines
+USUAL = 50  # of the captions' commonest words, which it learns from even where the text lacks them
+STEM = 5  # letters that tell a word, whatever its ending
+
+
+class Evidence(NamedTuple):
+    """What is known of a picture before its caption is written."""
+
+    picture: Tensor  # (D,), of unit length
+    title: str
+    ranked: dict[str, float]  # the nearby sentences from best to worst, with SigLIP's logits
+    paragraph: str  # the one before the picture
+    before: list[str]  # sentences, the nearest first
+    after: list[str]
+
+
+Known = tuple[Evidence, str]  # with the true caption
+
+
+def words(*texts: str) -> list[str]:
+    """As CIDEr counts them."""
+    return news_tokenize([" ".join(texts)])[0].split()
+
+
+def votes(texts: Iterable[str], weights: Iterable[float]) -> dict[str, float]:
+    """For each word, the summed weights of the texts that have it."""
+    total: dict[str, float] = defaultdict(float)
+    for text, weight in zip(texts, weights):
+        for word in set(words(text)):
+            total[word] += weight
+    return total
+
+
+def tally(pictures: Iterable[Known]) -> list[Counter[str]]:
+    """For each word: how many captions have it, how many pictures' texts do, and how many both."""
+    counts: list[Counter[str]] = [Counter(), Counter(), Counter()]
+    for evidence, caption in pictures:
+        said, near = set(words(caption)), set(words(*evidence.ranked))
+        for kind, found in zip(counts, (said, near, said & near)):
+            kind.update(sorted(found))
+    return counts
+
+
+class Keywords:
+    """What the training pictures and captions say about a new picture's words."""
+
+    def __init__(
+        self, pictures: Tensor, captions: list[str], counts: list[Any], weights: Any = None
+    ) -> None:
+        self.pictures, self.captions = pictures.float(), captions
+        self.counts = [Counter(kind) for kind in counts]
+        if weights:
+            self.mlp = network(weights["1.weight"].shape[1]).eval()
+            self.mlp.load_state_dict(weights)
+
+    @torch.no_grad()
+    def chances(self, evidence: Evidence, asked: Sequence[str]) -> dict[str, float]:
+        if not asked:
+            return {}
+        return dict(zip(asked, self.mlp(self.clues(evidence, asked)).sigmoid().tolist()))
+
+    def rarity(self, word: str) -> float:
+        """CIDEr's weight."""
+        return log((len(self.captions) + 1) / max(1, self.counts[0][word]))
+
+    def clues(self, evidence: Evidence, asked: Sequence[str], unseen: slice = slice(0)) -> Tensor:
+        """A row for each word. The `unseen` training pictures have no vote."""
+        picture, title, ranked, paragraph, before, after = evidence
+        cosines = self.pictures @ picture
+        cosines[unseen] = -1
+        cosines, alike = cosines.topk(min(ALIKE, len(cosines)))
+        best = max(ranked.values(), default=-inf)
+        tables = [
+            votes(ranked, (1 / n**2 for n in count(1))),
+            votes(ranked, (exp((logit - best) / 3) for logit in ranked.values())),
+            votes(ranked, repeat(1)),
+            votes(before + after, repeat(1)),
+            *(votes(side, (1 / n for n in count(1))) for side in (before, after)),
+            *(votes([text], [1]) for text in (title, paragraph)),
+            votes((self.captions[i] for i in alike), (SHARPNESS * cosines).softmax(0).tolist()),
+        ]
+        stems = Counter(word.lower()[:STEM] for word in words(*ranked))
+        shared = [cosines[0].item(), log1p(len(before + after))]
+
+        def row(word: str) -> list[float]:
+            captions, texts, both = (kind[word] for kind in self.counts)
+            uses = [table.get(word, 0) for table in tables] + [stems[word.lower()[:STEM]]]
+            habit = [log1p(captions), log1p(texts), log((both + 0.3) / (texts + 3))]
+            form = [word[0].isupper(), word[0].isdigit(), log(len(word))]
+            return [*map(log1p, uses), *habit, *form, *shared]
+
+        return torch.tensor([row(word) for word in asked])
+
+
+def network(clues: int) -> nn.Module:
+    layers = nn.Linear(clues, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
+    return nn.Sequential(nn.BatchNorm1d(clues, affine=False), *layers, nn.Flatten(0))
+
+
+def learn_keywords(articles: Sequence[Sequence[Known]]) -> dict[str, Any]:
+    """From the training articles, the arguments of `Keywords`."""
+    evidence, captions = zip(*chain(*articles))
+    learned: dict[str, Any] = {
+        "pictures": torch.stack([each.picture for each in evidence]).half(),
+        "captions": list(captions),
+        "counts": [dict(kind) for kind in tally(chain(*articles))],
+    }
+    keywords, rows, used = Keywords(**learned), list[Tensor](), list[bool]()
+    usual = [word for word, _ in keywords.counts[0].most_common(USUAL)]
+    for article in articles:  # each is left out in its turn, or it would give its captions away
+        own, unseen = tally(article), slice(len(rows), len(rows) + len(article))
+        for kind, mine in zip(keywords.counts, own):
+            kind.subtract(mine)
+        for known, caption in article:
+            asked = list(dict.fromkeys(words(known.title, *known.ranked) + usual))
+            rows.append(keywords.clues(known, asked, unseen))
+            used += map(set(words(caption)).__contains__, asked)
+        for kind, mine in zip(keywords.counts, own):
+            kind.update(mine)
+    return learned | {"weights": dict(fitted(torch.cat(rows), torch.tensor(used)).state_dict())}
+
+
+def fitted(clues: Tensor, used: Tensor) -> nn.Module:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        mlp = network(clues.shape[1])
+        adam = torch.optim.Adam(mlp.parameters())
+        for step in range(STEPS):
+            adam.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+            some = torch.randint(len(clues), (BATCH,))
+            adam.zero_grad()
+            F.binary_cross_entropy_with_logits(mlp(clues[some]), used[some].float()).backward()
+            adam.step()
+    return mlp

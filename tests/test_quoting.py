@@ -1,0 +1,135 @@
+"""The chances of a caption's words, and the captions that are chosen by them."""
+
+import math
+from itertools import product
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from test_matching import TEXTS, example, inputs
+from torch.testing import assert_close
+
+from metrics import CiderD
+from pipeline import keywords
+from pipeline.keywords import Evidence, Keywords, learn_keywords
+from pipeline.quoting import Quoter, claims, learn_quoting, length_fit, overlap, variants
+from pipeline.trained import load_captioner
+from support.console import UserError
+from support.device import CPU
+from support.presets import preset
+from support.runs import Run
+
+PICTURES = dict(zip(("map", "photo"), torch.eye(2)))
+
+
+def known(seed):
+    """The picture tells the first word. Of the text, the caption keeps the best sentence."""
+    rng = Random(seed)
+    kind = rng.choice([*PICTURES])
+    texts = ["Here N{0} a{0} b{0} c{0} d{0}.".format(f"{seed}x{i}") for i in range(4)]
+    ranked = dict(zip(texts, (0, -5, -6, -7)))
+    around = rng.sample(texts, 4)
+    return Evidence(PICTURES[kind], "", ranked, "", around[:2], around[2:]), f"A {kind}. {texts[0]}"
+
+
+@pytest.fixture(scope="module")
+def habits():
+    usual = {"w": [0.0, 0.0], "b": math.log(4)}
+    return usual | learn_quoting([[known(n)] for n in range(150)], usual)
+
+
+def quoter(habits, **settings):
+    return Quoter(preset(**settings), SimpleNamespace(encode=str.split), habits)
+
+
+def test_it_learns_which_words_are_kept_even_of_those_that_it_never_saw(habits):
+    for evidence, caption in map(known, range(1000, 1006)):
+        asked = keywords.words(*evidence.ranked, *PICTURES)
+        chances = Keywords(**habits["keywords"]).chances(evidence, asked)
+        assert {word for word, p in chances.items() if p > 0.5} == {*keywords.words(caption)} - {
+            "A"
+        }
+
+
+def test_a_training_caption_is_no_clue_to_itself(monkeypatch):
+    seen = []
+    monkeypatch.setattr(keywords, "fitted", lambda x, _: seen.append(x) or torch.nn.Identity())
+    others, (evidence, caption) = [[known(n)] for n in range(1, 60)], known(0)
+    for own in (caption, f"{caption} {list(evidence.ranked)[1]}"):
+        learn_keywords([[(evidence, own)], *others])
+    in_its_text = len({*keywords.words(*evidence.ranked)})
+    assert_close(seen[0][:in_its_text], seen[1][:in_its_text])
+
+
+def test_the_score_is_ciders_expectation_over_every_caption_that_could_be_true():
+    cider = CiderD([["a", "b"], ["a", "c"], ["a"], ["d"], ["b"]])
+    chance, said = {"a": 0.9, "b": 0.3, "c": 0.5, "e": 0.1}, ["a", "b", "b", "e"]
+    ours, expected = cider.weights(said, 1), 0
+    for used in product((False, True), repeat=len(chance)):
+        true = cider.weights([word for word, use in zip(chance, used) if use], 1)
+        likelihood = math.prod(p if use else 1 - p for p, use in zip(chance.values(), used))
+        expected += likelihood * sum(min(ours.get(gram, 0), r) * r for gram, r in true.items())
+    found = overlap(said, chance, lambda word: cider.weights([word], 1)[word,])
+    assert found == pytest.approx(expected / math.hypot(*ours.values()))
+    assert length_fit(torch.tensor([10.0, 16.0]), 10) == pytest.approx((1 + math.exp(-0.5)) / 2)
+
+
+def test_a_name_is_as_weak_as_its_weakest_word():
+    chance = {"Ann": 0.9, "Lee": 0.5, "1920": 0.1, "The": 0.0}
+    assert claims("The day of Ann Lee, in 1920.", chance) == pytest.approx(0.2 - 0.2)
+    assert claims("The day of Ann.", chance) == pytest.approx(0.6)
+
+
+def test_variants_are_whole_sentences_and_quote_none_twice():
+    found = variants(["A map. It is old. It br"], ["Heading", "It is old.", "of a list.", "Go!"])
+    assert set(found) == {
+        *("A map.", "A map. It is old.", "It is old.", "Go!"),
+        *("A map. Go!", "A map. It is old. Go!", "It is old. Go!"),
+    }
+
+
+def test_an_invention_gives_way_to_the_sentence_that_fits(habits):
+    evidence, caption = known(1000)
+    written = [f"{caption.split('.')[0]}. It was drawn by Ann Lee in 1920."]
+    assert quoter(habits).best(evidence, written)[0][0] == caption
+
+
+@given(st.lists(st.text(max_size=30), min_size=1, max_size=3), st.lists(st.text(max_size=30)))
+def test_any_text_gives_as_many_candidates_as_beams(habits, written, nearby):
+    evidence = known(0)[0]._replace(ranked=dict.fromkeys(nearby, 0.0))
+    scores = [score for _, score in quoter(habits, beam=4).best(evidence, written)]
+    assert len(scores) == 4 and math.isfinite(scores[0]) and scores == sorted(scores)[::-1]
+
+
+@pytest.mark.parametrize("least, most", [(0, 6), (10, 40)])
+def test_the_limits_on_length_hold(habits, least, most):
+    found = quoter(habits, min_tokens=least, max_tokens=most).best(known(1000)[0], ["A map."])
+    assert all(least <= len(text.split()) <= most for text, _ in found)
+
+
+def test_no_true_caption_can_be_quoted(tiny):
+    one = example(tiny, TEXTS[0], f"{TEXTS[1]} The secret caption. {TEXTS[2]}", None, TEXTS[3])
+    evidence = inputs(tiny).matcher.evidence(one)
+    assert (evidence.before, evidence.after) == (TEXTS[2::-1], TEXTS[3:])
+    assert sorted(evidence.ranked) == sorted(TEXTS) and "secret" not in str(evidence)
+
+
+def test_a_warm_run_quotes_and_its_heads_read_what_it_quotes(tiny, tmp_path):
+    settings = {"preset": "warm", "text_model": tiny.bart, "layers": 2, "image_model": tiny.siglip}
+    run = Run(tiny.train(tmp_path / "run", steps=1, max_tokens=40, **settings))
+    window = [example(tiny, *TEXTS, None), example(tiny, None, *TEXTS[:2], image="0000-1")]
+    captioner = load_captioner(run, CPU)
+    memory, found, _ = captioner.search([window])
+    texts = [captioner.vocabulary.decode(row) for row in found.tokens[:, 1].tolist()]
+    assert all(any(sentence in text for sentence in TEXTS) for text in texts)
+    assert_close(found.states[:, 1], captioner.end_states(memory, texts), atol=0.1, rtol=0)
+    plain = load_captioner(run, CPU, quote=False).caption([window])
+    assert not any(sentence in text for sentence in TEXTS for text in plain)
+
+
+def test_a_run_that_did_not_learn_to_quote_says_so(tiny):
+    with pytest.raises(UserError, match="only a run trained with --quote"):
+        load_captioner(Run(tiny.concaps_run), CPU, quote=True).caption([[example(tiny, None)]])
