@@ -146,7 +146,7 @@ class Captioner:
         return self.quoted(examples, memory, found) if config.quote and beams > 1 else found
 
     def quoted(self, examples: list[Example], memory: Memory, found: Candidates) -> Candidates:
-        """As many candidates again, made of those and of the text. The decoder reads each."""
+        """Candidates in place of those `found`, cut or quoting the text. The decoder reads each."""
         vocabulary, best = self.vocabulary, []
         for example, rows, scores in zip(examples, found.tokens.tolist(), found.scores.tolist()):
             written = [vocabulary.decode(r) for r, s in zip(rows, scores) if s > -inf] or [""]
