@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 ENDING = r"(?i:n['’]t|['’](?:s|re|ve|ll|d|m))\b"
 # Digits, and the pieces that rarer ordinals fall into, as in " sevent|eenth|-|century".
-PART_OF_FIGURE = re.compile(r"\d|^ [Ss]event$|^ fif$|eenth$|^(venth|elfth|ixties|century)$")
+PART_OF_FIGURE = re.compile(r"\d|^ [Ss]event$|^ fif$|eenth$|^(venth|elfth|ixties|eties|century)$")
 TIME = re.compile(
     "today|day|year|decade|century|millennium|january|february|april|june|july|august|september"
-    "|october|november|december"
+    "|october|november|december|mid"  # as in " mid|-|tw|ent|ies", whose other pieces are common
 )
 
 

@@ -55,12 +55,12 @@ def test_a_model_that_reads_no_text_refuses_the_penalties(tiny):
 
 
 def test_doubt_falls_on_rare_names_and_on_figures():
-    texts = " Ann| Bo| Cy| kite| 1920| first| seventies|eenth|one| 7".split("|")  # noqa: SIM905
+    texts = " Ann| Bo| Cy| kite| 1920| first| seventies|eenth|one| 7| mid".split("|")  # noqa: SIM905
     vocabulary = BytePairs.__new__(BytePairs)
     vocabulary.texts = texts
-    vocabulary.numbers, vocabulary.tokens = dict(enumerate(range(10))), SimpleNamespace(size=10)
+    vocabulary.numbers, vocabulary.tokens = dict(enumerate(range(11))), SimpleNamespace(size=11)
     found = doubts(vocabulary, [1, 2, 2, 4, 4, 9, 9, 9, 9, 99])
-    assert found.tolist() == pytest.approx([1, 0.3, 0, 0, 1, 1, 1, 1, 0, 0])
+    assert found.tolist() == pytest.approx([1, 0.3, 0, 0, 1, 1, 1, 1, 0, 0, 1])
 
 
 def test_a_heavy_doubt_keeps_unmentioned_names_out(tiny):
