@@ -151,7 +151,7 @@ class Captioner:
         for example, rows, scores in zip(examples, found.tokens.tolist(), found.scores.tolist()):
             written = [vocabulary.decode(r) for r, s in zip(rows, scores) if s > -inf] or [""]
             with in_fp32(CPU):
-                best.append(self.quoter.best(self.inputs.matcher.evidence(example), written))
+                best.append(self.quoter.best(self.inputs.evidence(example), written))
         texts = [[text for text, _ in each] for each in best]
         rows = ([*vocabulary.encode(text), vocabulary.tokens.end] for text in chain(*texts))
         tokens = data.pad_rows(rows, vocabulary.tokens.pad).unflatten(0, (len(best), -1))
@@ -161,9 +161,10 @@ class Captioner:
 
     @cached_property
     def quoter(self) -> Quoter:
-        if "keywords" not in (self.setup.habits or {}):
-            raise UserError("only a run trained with --quote takes it")
-        return Quoter(self.config, self.vocabulary, self.setup.habits or {})
+        habits = self.setup.habits or {}
+        if "states.weight" not in habits.get("keywords", {}).get("weights", {}):
+            raise UserError("this run lacks what --quote needs; use --no-quote, or train a new one")
+        return Quoter(self.config, self.vocabulary, habits)
 
     def steering(self, examples: list[Example]) -> Steering:
         if not self.setup.habits:
@@ -262,7 +263,8 @@ class Training:
         captions = [self.captioner.vocabulary.encode(e.picture.caption) for e in some]
         habits = learn_habits(captions, inputs.pictures.wholes([e.source for e in some]))
         if self.config.quote:
-            known = [[(inputs.matcher.evidence(e), e.picture.caption) for e in a] for a in articles]
+            shown = progress(articles, desc="keywords", delay=3, leave=False)
+            known = [[(inputs.evidence(e), e.picture.caption) for e in each] for each in shown]
             habits |= learn_quoting(known, habits)
         return habits
 

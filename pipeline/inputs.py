@@ -15,6 +15,7 @@ from pipeline.examples import (
     Split,
 )
 from pipeline.features import PictureFeatures, TextFeatures
+from pipeline.keywords import Evidence, word_states
 from pipeline.matching import Matcher
 from support.cache import Cache
 from support.console import progress
@@ -24,6 +25,7 @@ from support.pretrained import load_tokenizer
 from support.vocabulary import pieces
 
 PARTS = ("image", "faces", "objects")
+READ = 320  # tokens whose states are evidence of the keywords
 
 
 class Read(NamedTuple):
@@ -62,6 +64,17 @@ class Inputs:
             return list(self.text(example))
         title = data.without_captions(example.article.title, example.article)
         return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]))
+
+    def evidence(self, example: Example) -> Evidence:
+        """For --quote. The text encoder reads further than it does for the decoder."""
+        limit = min(READ, self.texts.encoder.model.config.max_position_embeddings - 4)
+        spelled = self.matcher.text(example).split()[:limit]
+        split = [self.pieces(f" {word}") for word in spelled]
+        tokens = [*chain(*split)][:limit]
+        marked = self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
+        states = self.texts.get([marked])[0][-1][0, 1:-1].float().cpu()
+        owners = [word for word, own in zip(spelled, split) for _ in own]
+        return self.matcher.evidence(example, word_states(owners, states))
 
     def fill(self, *sets: Split | list[Example]) -> None:
         self.pictures.fill(PARTS, (example.source for example in chain(*sets)))

@@ -1,7 +1,8 @@
 """Beyond the paper: the chance that a picture's caption uses each word.
 
 A short run teaches the decoder a caption's style, but hardly which of its text's words to keep. A
-small MLP learns that in seconds, from clues that hold for any word, so it needs no vocabulary.
+small MLP learns that in a minute, from clues that hold for any word and from the word's state in
+the text encoder, so it needs no vocabulary.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +17,8 @@ from torch import Tensor, nn
 
 from metrics import news_tokenize
 
-HIDDEN, STEPS, BATCH, RATE = 32, 1500, 1024, 1e-2
+HIDDEN, STEPS, BATCH, RATE = 32, 2000, 1024, 1e-2
+DECAY = 2e-5  # of the weights that read the states, which could learn the captions by heart
 ALIKE, SHARPNESS = 30, 20  # training pictures whose captions vote, by a softmax of their cosines
 USUAL = 50  # of the captions' commonest words, which it learns from even where the text lacks them
 STEM = 5  # letters that tell a word, whatever its ending
@@ -31,6 +33,10 @@ class Evidence(NamedTuple):
     paragraph: str  # the one before the picture
     before: list[str]  # sentences, the nearest first
     after: list[str]
+    states: dict[str, Tensor]  # the text encoder's, of unit length; that of "" is for other words
+
+    def state(self, word: str) -> Tensor:
+        return self.states.get(word, self.states[""])
 
 
 Known = tuple[Evidence, str]  # with the true caption
@@ -39,6 +45,15 @@ Known = tuple[Evidence, str]  # with the true caption
 def words(*texts: str) -> list[str]:
     """As CIDEr counts them."""
     return news_tokenize([" ".join(texts)])[0].split()
+
+
+def word_states(owners: Sequence[str], states: Tensor) -> dict[str, Tensor]:
+    """For `Evidence`: each word's mean state, given the word that each token is part of."""
+    rows: dict[str, list[int]] = defaultdict(list, {"": []})
+    for row, word in enumerate(news_tokenize(list(owners[: len(states)]))):
+        rows[word] += [row] if word else []
+    sums = torch.stack([states[each].sum(0) for each in rows.values()])
+    return dict(zip(rows, F.normalize(sums).half()))
 
 
 def votes(texts: Iterable[str], weights: Iterable[float]) -> dict[str, float]:
@@ -69,22 +84,24 @@ class Keywords:
         self.pictures, self.captions = pictures.float(), captions
         self.counts = [Counter(kind) for kind in counts]
         if weights:
-            self.mlp = network(weights["1.weight"].shape[1]).eval()
+            widths = (weights[f"{part}.weight"].shape[1] for part in ("clues", "states"))
+            self.mlp = Network(*widths).eval()
             self.mlp.load_state_dict(weights)
 
     @torch.no_grad()
     def chances(self, evidence: Evidence, asked: Sequence[str]) -> dict[str, float]:
         if not asked:
             return {}
-        return dict(zip(asked, self.mlp(self.clues(evidence, asked)).sigmoid().tolist()))
+        logits = self.mlp(self.clues(evidence, asked), [*map(evidence.state, asked)])
+        return dict(zip(asked, logits.sigmoid().tolist()))
 
     def rarity(self, word: str) -> float:
-        """CIDEr's weight."""
-        return log((len(self.captions) + 1) / max(1, self.counts[0][word]))
+        """CIDEr's weight, scaled to run from 0 to 1."""
+        return 1 - log(max(1, self.counts[0][word]), len(self.captions) + 1)
 
     def clues(self, evidence: Evidence, asked: Sequence[str], unseen: slice = slice(0)) -> Tensor:
         """A row for each word. The `unseen` training pictures have no vote."""
-        picture, title, ranked, paragraph, before, after = evidence
+        picture, title, ranked, paragraph, before, after, _ = evidence
         cosines = self.pictures @ picture
         cosines[unseen] = -1
         cosines, alike = cosines.topk(min(ALIKE, len(cosines)))
@@ -111,9 +128,17 @@ class Keywords:
         return torch.tensor([row(word) for word in asked])
 
 
-def network(clues: int) -> nn.Module:
-    layers = nn.Linear(clues, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
-    return nn.Sequential(nn.BatchNorm1d(clues, affine=False), *layers, nn.Flatten(0))
+class Network(nn.Module):
+    """From words' clues and states to the logits of their chances."""
+
+    def __init__(self, clues: int, width: int) -> None:
+        super().__init__()
+        self.norm, self.clues = nn.BatchNorm1d(clues, affine=False), nn.Linear(clues, HIDDEN)
+        self.states, self.output = nn.Linear(width, HIDDEN, bias=False), nn.Linear(HIDDEN, 1)
+
+    def forward(self, clues: Tensor, states: list[Tensor]) -> Tensor:
+        hidden = self.clues(self.norm(clues)) + self.states(torch.stack(states).float())
+        return self.output(hidden.relu())[:, 0]
 
 
 def learn_keywords(articles: Sequence[Sequence[Known]]) -> dict[str, Any]:
@@ -125,6 +150,7 @@ def learn_keywords(articles: Sequence[Sequence[Known]]) -> dict[str, Any]:
         "counts": [dict(kind) for kind in tally(chain(*articles))],
     }
     keywords, rows, used = Keywords(**learned), list[Tensor](), list[bool]()
+    states: list[Tensor] = []
     usual = [word for word, _ in keywords.counts[0].most_common(USUAL)]
     for article in articles:  # each is left out in its turn, or it would give its captions away
         own, unseen = tally(article), slice(len(rows), len(rows) + len(article))
@@ -133,21 +159,25 @@ def learn_keywords(articles: Sequence[Sequence[Known]]) -> dict[str, Any]:
         for known, caption in article:
             asked = list(dict.fromkeys(words(known.title, *known.ranked) + usual))
             rows.append(keywords.clues(known, asked, unseen))
+            states += map(known.state, asked)
             used += map(set(words(caption)).__contains__, asked)
         for kind, mine in zip(keywords.counts, own):
             kind.update(mine)
-    return learned | {"weights": dict(fitted(torch.cat(rows), torch.tensor(used)).state_dict())}
+    mlp = fitted(torch.cat(rows), states, torch.tensor(used).float())
+    return learned | {"weights": dict(mlp.state_dict())}
 
 
-def fitted(clues: Tensor, used: Tensor) -> nn.Module:
+def fitted(clues: Tensor, states: list[Tensor], used: Tensor) -> nn.Module:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        mlp = network(clues.shape[1])
+        mlp = Network(clues.shape[1], len(states[0]))
         adam = torch.optim.Adam(mlp.parameters())
         for step in range(STEPS):
             adam.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
             some = torch.randint(len(clues), (BATCH,))
+            logits = mlp(clues[some], [states[row] for row in some.tolist()])
+            loss = F.binary_cross_entropy_with_logits(logits, used[some])
             adam.zero_grad()
-            F.binary_cross_entropy_with_logits(mlp(clues[some]), used[some].float()).backward()
+            (loss + DECAY / 2 * mlp.states.weight.square().sum()).backward()
             adam.step()
     return mlp

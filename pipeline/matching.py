@@ -69,13 +69,13 @@ class Matcher:
         matches = dict(zip(costs, self.match(example, list(costs))))
         return dict(sorted(matches.items(), key=lambda each: costs[each[0]] - each[1]))
 
-    def evidence(self, example: Example) -> Evidence:
+    def evidence(self, example: Example, states: dict[str, Tensor]) -> Evidence:
         article, picture = example.article, F.normalize(self.pictures.wholes([example.source]))[0]
         title = data.without_captions(article.title, article)
         before, after = (list(islice(outwards(example, way), FURTHEST)) for way in (-1, +1))
         paragraph = " ".join(text for distance, text in before if not distance)
-        sides = ([text for _, text in side] for side in (before, after))
-        return Evidence(picture, title, self.logits(example), paragraph, *sides)
+        sides = [[text for _, text in side] for side in (before, after)]
+        return Evidence(picture, title, self.logits(example), paragraph, sides[0], sides[1], states)
 
     def best_sentences(self, articles: list[list[Example]]) -> list[list[str]]:
         """A baseline with no decoder: each picture's first sentence in that order."""

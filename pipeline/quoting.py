@@ -1,16 +1,16 @@
 """Beyond the paper: captions in the decoder's words, the article's, or both.
 
-The longer a weak decoder writes, the more it invents. So its captions may be cut after any
-sentence, and sentences from near the picture may follow them or stand in for them. All are ranked
-by the CIDEr that they can expect, from keywords.py's chances and the picture's usual length.
+The longer a weak decoder writes, the more it invents. So a caption is put together from its
+sentences and those near the picture, whole or trimmed. Such captions are ranked by the CIDEr that
+they can expect, from keywords.py's chances and the picture's usual length.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import accumulate, chain, combinations
-from math import hypot, inf, log
+from itertools import chain, combinations, islice
+from math import hypot, inf
 from typing import Any
 
 import torch
@@ -20,15 +20,21 @@ from metrics import CiderD
 from pipeline.keywords import Evidence, Keywords, Known, learn_keywords, words
 from pipeline.matching import NAME
 from pipeline.steering import expected_lengths
+from pipeline.trimming import trims
 from support.presets import Config
 from support.sentences import sentences
 from support.vocabulary import BytePairs
 
-WHOLE = re.compile(r"[^a-z].*[.!?][\"'”’)]*")  # not a heading, or part of a list
+WHOLE = re.compile(r"[^a-z].*[.!][\"'”’)]*")  # not a heading, a question or part of a list
+LEANING = re.compile(r"(He|She|It|They|His|Her|Its|Their)\b")  # on a sentence that may be gone
+POOL, MOST_PIECES = 16, 3  # the best pieces alone are joined, so many at a time
 CLAIM = re.compile(rf"{NAME.pattern}|\d+")
+OVERLAP_WEIGHT = 6  # it sets the scale on which the caption level adds its own scores
 QUANTILES = 25  # of the captions' lengths
 TRUST = 0.12  # that the decoder wrote a word raises its chance by this share of the way to 1
 CLAIM_WEIGHT, FAIR_CHANCE = 0.4, 0.3  # a name or a number counts for a caption above that chance
+
+Score = Callable[[str], float]
 
 
 def learn_quoting(articles: Sequence[Sequence[Known]], habits: dict[str, Any]) -> dict[str, Any]:
@@ -40,12 +46,24 @@ def learn_quoting(articles: Sequence[Sequence[Known]], habits: dict[str, Any]) -
     return {"keywords": keywords, "spread": ratios.quantile(shares)}
 
 
-def variants(written: Iterable[str], nearby: Iterable[str]) -> list[str]:
-    """A written caption up to any sentence's end, or a quotation; then one more, or none."""
-    cuts = chain(*(accumulate(sentences(text), "{} {}".format) for text in written))
-    openings, quotes = ([*filter(WHOLE.fullmatch, texts)] for texts in (cuts, nearby))
-    pairs = [*((a, b) for a in openings for b in quotes), *combinations(quotes, 2)]
-    return list(dict.fromkeys([*openings, *quotes, *(f"{a} {b}" for a, b in pairs if b not in a)]))
+def pieces(written: Sequence[str], evidence: Evidence) -> dict[str, int]:
+    """What a caption is made of, each with its place: the decoder's, then the text's in order."""
+    own = [*chain(*(enumerate(sentences(text)) for text in written))]
+    reading = enumerate([*evidence.before[::-1], *evidence.after], len(own))
+    places: dict[str, int] = {}
+    for place, sentence in [*own, *(each for each in reading if each[1] in evidence.ranked)]:
+        for text in trims(sentence) if WHOLE.fullmatch(sentence) else ():
+            if not LEANING.match(text):
+                places.setdefault(text, place)
+    return places
+
+
+def joined(texts: Iterable[str], places: dict[str, int]) -> Iterator[str]:
+    """Every way to join some of them, in order, with no two for the same place."""
+    ordered = sorted(texts, key=places.__getitem__)
+    for some in chain(*(combinations(ordered, n + 1) for n in range(1, MOST_PIECES))):
+        if len({places[text] for text in some}) == len(some):
+            yield " ".join(some)
 
 
 def overlap(said: list[str], chance: dict[str, float], rarity: Callable[[str], float]) -> float:
@@ -73,25 +91,33 @@ class Quoter:
 
     def best(self, evidence: Evidence, written: list[str]) -> list[tuple[str, float]]:
         """`--beam` captions with their scores, the best first. -inf marks those that fill up."""
-        texts = [*filter(self.fits, variants(written, evidence.ranked))] or written
-        scored = sorted(zip(texts, self.scores(evidence, written, texts)), key=lambda x: -x[1])
+        places = pieces(written, evidence)
+        score = self.scorer(evidence, written, words(*places, *written))
+        longer = joined(sorted(places, key=score, reverse=True)[:POOL], places)
+        texts = sorted(dict.fromkeys([*places, *longer]), key=score, reverse=True)
+        kept = [*islice(filter(self.fits, texts), self.config.beam)] or written
+        scored = [(text, score(text)) for text in sorted(kept, key=score, reverse=True)]
         return (scored + [(scored[0][0], -inf)] * self.config.beam)[: self.config.beam]
 
     def fits(self, text: str) -> bool:
         least, most = self.config.min_tokens, self.config.max_tokens
         return least <= len(self.vocabulary.encode(text)) <= most
 
-    def scores(self, evidence: Evidence, written: list[str], texts: list[str]) -> list[float]:
-        """For each text, the log of its expected CIDEr, less a constant, plus its claims."""
-        chance = self.keywords.chances(evidence, sorted({*words(*texts)}))
+    def scorer(self, evidence: Evidence, written: list[str], asked: list[str]) -> Score:
+        """For a text of the `asked` words: a stand-in for its expected CIDEr, plus its claims.
+
+        The overlap is squared, as longer n-grams match only where the single words do.
+        """
+        chance = self.keywords.chances(evidence, sorted({*asked}))
         own = {*words(*written)}
         trusted = {word: p + TRUST * (1 - p) * (word in own) for word, p in chance.items()}
         likely = self.habits["spread"] * expected_lengths(self.habits, evidence.picture[None])
         fit = cache(partial(length_fit, likely))
 
+        @cache
         def score(text: str) -> float:
             said = words(text)
-            expected = overlap(said, trusted, self.keywords.rarity) * fit(len(said))
-            return log(expected + 1e-9) + CLAIM_WEIGHT * claims(text, chance)
+            expected = overlap(said, trusted, self.keywords.rarity) ** 2 * fit(len(said))
+            return OVERLAP_WEIGHT * expected + CLAIM_WEIGHT * claims(text, chance)
 
-        return list(map(score, texts))
+        return score

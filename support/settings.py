@@ -150,7 +150,7 @@ class Config:
     retrieve: int = mssrd(0, "stage 0 is so many training sentences that match the picture")
     doubt_penalty: float = concaps(0.0, "taken off a name or figure that the text seldom has")
     shortlist: int = mssrd(0, "best matches that --retrieve chooses among, by their words")
-    quote: bool = concaps(False, "a caption may stop early, and may quote sentences of its text")
+    quote: bool = concaps(False, "a caption may be trimmed, and may quote sentences of its text")
 
     def __post_init__(self) -> None:
         for each in fields(self):

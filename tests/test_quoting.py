@@ -14,11 +14,11 @@ from torch.testing import assert_close
 
 from metrics import CiderD
 from pipeline import keywords
-from pipeline.keywords import Evidence, Keywords, learn_keywords
-from pipeline.quoting import Quoter, claims, learn_quoting, length_fit, overlap, variants
+from pipeline.keywords import Evidence, Keywords, learn_keywords, word_states
+from pipeline.quoting import Quoter, claims, joined, learn_quoting, length_fit, overlap, pieces
 from pipeline.trained import load_captioner
 from support.console import UserError
-from support.device import CPU
+from support.device import CPU, autocast
 from support.presets import preset
 from support.runs import Run
 
@@ -32,7 +32,10 @@ def known(seed):
     texts = ["Here N{0} a{0} b{0} c{0} d{0}.".format(f"{seed}x{i}") for i in range(4)]
     ranked = dict(zip(texts, (0, -5, -6, -7)))
     around = rng.sample(texts, 4)
-    return Evidence(PICTURES[kind], "", ranked, "", around[:2], around[2:]), f"A {kind}. {texts[0]}"
+    evidence = Evidence(
+        PICTURES[kind], "", ranked, "", around[:2], around[2:], {"": torch.zeros(2)}
+    )
+    return evidence, f"A {kind}. {texts[0]}"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +59,7 @@ def test_it_learns_which_words_are_kept_even_of_those_that_it_never_saw(habits):
 
 def test_a_training_caption_is_no_clue_to_itself(monkeypatch):
     seen = []
-    monkeypatch.setattr(keywords, "fitted", lambda x, _: seen.append(x) or torch.nn.Identity())
+    monkeypatch.setattr(keywords, "fitted", lambda x, *_: seen.append(x) or torch.nn.Identity())
     others, (evidence, caption) = [[known(n)] for n in range(1, 60)], known(0)
     for own in (caption, f"{caption} {list(evidence.ranked)[1]}"):
         learn_keywords([[(evidence, own)], *others])
@@ -83,12 +86,43 @@ def test_a_name_is_as_weak_as_its_weakest_word():
     assert claims("The day of Ann.", chance) == pytest.approx(0.6)
 
 
-def test_variants_are_whole_sentences_and_quote_none_twice():
-    found = variants(["A map. It is old. It br"], ["Heading", "It is old.", "of a list.", "Go!"])
-    assert set(found) == {
-        *("A map.", "A map. It is old.", "It is old.", "Go!"),
-        *("A map. Go!", "A map. It is old. Go!", "It is old. Go!"),
+def test_pieces_are_whole_sentences_that_lean_on_none_and_join_in_order():
+    before, after = (
+        ["Bo came.", "Heading", "Far off."],
+        ["Go!", "He left.", "Why?", "of a list.", "A map."],
+    )
+    ranked = dict.fromkeys([*after, *before[:2]], 0.0)
+    evidence = known(0)[0]._replace(ranked=ranked, before=before, after=after)
+    places = pieces(["A map. It is old. It br", "A chart."], evidence)
+    assert sorted(places, key=places.get) == ["A map.", "A chart.", "Bo came.", "Go!"]
+    assert set(joined(reversed(places), places)) == {
+        *("A map. Bo came.", "A map. Go!", "A map. Bo came. Go!", "Bo came. Go!"),
+        *("A chart. Bo came.", "A chart. Go!", "A chart. Bo came. Go!"),
     }
+
+
+def test_it_learns_from_the_states_what_no_clue_tells():
+    def marked(seed):
+        evidence, _ = known(seed)
+        kept, *others = Random(seed).sample(keywords.words(*evidence.ranked)[1:6], 5)
+        states = {kept: torch.eye(2)[0]} | dict.fromkeys(others, torch.eye(2)[1])
+        return evidence._replace(states=evidence.states | states), kept
+
+    learned = Keywords(**learn_keywords([[marked(n)] for n in range(100)]))
+    for evidence, kept in map(marked, range(1000, 1006)):
+        chances = learned.chances(evidence, keywords.words(*evidence.ranked))
+        assert [word for word, p in chances.items() if p > 0.5] == [kept]
+
+
+def test_a_words_state_is_the_direction_of_its_tokens_sum():
+    states = torch.tensor([[3.0, 0], [0, 1], [5, 5], [0, 2], [0, 3]])
+    found = word_states(["Oslo,", "Oslo,", "—", "sea", "Oslo", "unread"], states)
+    assert_close(
+        {word: state.float() for word, state in found.items()},
+        {"": torch.zeros(2), "Oslo": torch.tensor([0.6, 0.8]), "sea": torch.tensor([0.0, 1])},
+        atol=1e-3,
+        rtol=0,
+    )
 
 
 def test_an_invention_gives_way_to_the_sentence_that_fits(habits):
@@ -112,9 +146,10 @@ def test_the_limits_on_length_hold(habits, least, most):
 
 def test_no_true_caption_can_be_quoted(tiny):
     one = example(tiny, TEXTS[0], f"{TEXTS[1]} The secret caption. {TEXTS[2]}", None, TEXTS[3])
-    evidence = inputs(tiny).matcher.evidence(one)
+    evidence = inputs(tiny).evidence(one)
     assert (evidence.before, evidence.after) == (TEXTS[2::-1], TEXTS[3:])
     assert sorted(evidence.ranked) == sorted(TEXTS) and "secret" not in str(evidence)
+    assert {*evidence.states} == {"", *keywords.words("The fair", *TEXTS)}
 
 
 def test_a_warm_run_quotes_and_its_heads_read_what_it_quotes(tiny, tmp_path):
@@ -125,11 +160,13 @@ def test_a_warm_run_quotes_and_its_heads_read_what_it_quotes(tiny, tmp_path):
     memory, found, _ = captioner.search([window])
     texts = [captioner.vocabulary.decode(row) for row in found.tokens[:, 1].tolist()]
     assert all(any(sentence in text for sentence in TEXTS) for text in texts)
-    assert_close(found.states[:, 1], captioner.end_states(memory, texts), atol=0.1, rtol=0)
+    with autocast(CPU, captioner.inputs.texts.amp):
+        states = captioner.end_states(memory, texts).float()
+    assert_close(found.states[:, 1], states, atol=0.1, rtol=0)
     plain = load_captioner(run, CPU, quote=False).caption([window])
     assert not any(sentence in text for sentence in TEXTS for text in plain)
 
 
 def test_a_run_that_did_not_learn_to_quote_says_so(tiny):
-    with pytest.raises(UserError, match="only a run trained with --quote"):
+    with pytest.raises(UserError, match="lacks what --quote needs"):
         load_captioner(Run(tiny.concaps_run), CPU, quote=True).caption([[example(tiny, None)]])
