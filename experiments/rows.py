@@ -234,7 +234,7 @@ def parts_table(trained: bool, resnet: bool = False, quoting: bool = False) -> T
     ours = System("concaps")
     rows = {"ConCaps": ours}
     if quoting:
-        rows["Nothing cut or quoted"] = replace(ours, decode="no-quote")
+        rows["Nothing trimmed or quoted"] = replace(ours, decode="no-quote")
     if trained:
         doubt = "Nor names and figures doubted" if quoting else "Names and figures not doubted"
         rows[doubt] = replace(ours, decode="no-doubt")
