@@ -61,11 +61,16 @@ def autocast(device: torch.device, cpu_amp: bool = False) -> AbstractContextMana
 
 
 def cast_for_amp(frozen: nn.Module, device: torch.device, cpu_amp: bool = False) -> None:
-    """Cast a frozen model's matrices once, as AMP would at every step. It then needs AMP."""
+    """Cast a frozen model's matrices once, as AMP would at every step. It then needs AMP.
+
+    The other weights are copied, or they would keep the whole checkpoint mapped in memory.
+    """
     if dtype := amp_type(device, cpu_amp):
         for module in frozen.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
+        for weight in frozen.parameters():
+            weight.data = weight.data.clone()
 
 
 def in_fp32(x: Tensor | torch.device) -> torch.autocast:

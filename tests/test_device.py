@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from support.console import UserError, quoted
-from support.device import CPU, autocast, choose_device
+from support.device import CPU, autocast, cast_for_amp, choose_device
 from support.products import LARGE, linear, times
 from support.recurrence import tanh
 
@@ -83,3 +83,12 @@ def test_a_cpu_uses_bf16_only_if_asked_and_able(monkeypatch, asked, able):
     with torch.no_grad(), autocast(CPU, asked):
         product = linear(torch.randn(3, 64), WEIGHT)
     assert product.dtype == (torch.bfloat16 if asked and able else torch.float32)
+
+
+def test_a_cast_model_lets_go_of_its_checkpoints_memory(monkeypatch):
+    monkeypatch.setattr("support.device.cpu_has_bf16", lambda: True)
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 3))
+    stored = model[0].weight.detach()
+    cast_for_amp(model, CPU, True)
+    assert torch.equal(model[0].weight, stored) and model[1].weight.dtype == torch.bfloat16
+    assert model[0].weight.data_ptr() != stored.data_ptr()
