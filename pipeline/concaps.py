@@ -170,8 +170,9 @@ class Captioner:
         if not self.setup.habits:
             raise UserError("only a run trained with --echo-penalty or --length-share takes either")
         pictures = self.inputs.pictures.wholes([example.source for example in examples])
+        habits, device = self.setup.habits, self.inputs.device
         with in_fp32(CPU):
-            return Steering(self.config, self.vocabulary, self.setup.habits, pictures)
+            return Steering(self.config, self.vocabulary, habits, pictures, device)
 
     def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
         """What the coherence heads see of these captions, one for each image: (B, D)."""

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from support.device import moved
+from support.device import CPU
 from support.presets import Config
 from support.vocabulary import BytePairs
 
@@ -57,7 +57,12 @@ class Steering:
     """For one batch of images. It changes the scores of each beam's next word."""
 
     def __init__(
-        self, config: Config, vocabulary: BytePairs, habits: dict[str, Any], pictures: Tensor
+        self,
+        config: Config,
+        vocabulary: BytePairs,
+        habits: dict[str, Any],
+        pictures: Tensor,
+        device: torch.device = CPU,
     ) -> None:
         self.config, self.tokens = config, vocabulary.tokens
         self.expected = expected_lengths(habits, pictures)
@@ -68,13 +73,13 @@ class Steering:
         self.rarity = 1 - uses.log() / log(habits["captions"] + 1)  # (V,) from 0 to 1
         self.rarity[vocabulary.names] /= 2  # a name may well come twice
         self.rarity[self.tokens.pad] = 0
+        self.shortest, self.rarity = self.shortest.to(device), self.rarity.to(device)
 
     def __call__(self, scores: Tensor, written: Tensor) -> Tensor:
         """(B, C, V) log-probabilities of the next word. `written` is padding, then the tokens."""
-        shortest, rarity = (moved(each, scores.device) for each in (self.shortest, self.rarity))
-        early = (written != self.tokens.pad).sum(2) < shortest[:, None]
+        early = (written != self.tokens.pad).sum(2) < self.shortest[:, None]
         scores[..., self.tokens.end].masked_fill_(early, -inf)
         for bracket in {*self.brackets}:
             scores[..., bracket] -= BRACKET_COST * bool(self.config.length_share)
-        echoes = self.config.echo_penalty * rarity[written]
+        echoes = self.config.echo_penalty * self.rarity[written]
         return scores.scatter_add_(2, written, -echoes)

@@ -1,4 +1,4 @@
-"""The GPU's own paths. They need no spaCy, which a GPU machine may lack."""
+"""The GPU's own paths. Only `warm`'s need spaCy, which a GPU machine may lack."""
 
 import json
 import re
@@ -67,6 +67,17 @@ def test_a_gpu_run_writes_the_same_on_a_cpu(gpu, tmp_path, monkeypatch, model):
     monkeypatch.setattr("support.device.half_precision", lambda _: None)
     on_gpu, on_cpu = (scored(run, "--device", device) for device in ("cuda", "cpu"))
     assert sum(map(str.__eq__, on_gpu, on_cpu)) >= 0.9 * len(on_cpu)  # rounding may turn a tie
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_a_warm_run_writes_the_same_when_compiled(gpu, tmp_path, monkeypatch, model):
+    pytest.importorskip("spacy")
+    settings = {"model": model, "preset": "warm", "image_model": gpu.siglip, "steps": 12}
+    settings |= {"text_model": gpu.bart, "layers": 2} if model == "concaps" else {}
+    run = gpu.train(tmp_path / "run", device="cuda", **settings)
+    monkeypatch.setattr("support.device.half_precision", lambda _: None)
+    plain, quick = (scored(run, "--device", "cuda", how) for how in ("--no-compile", "--compile"))
+    assert all(plain) and sum(map(str.__eq__, plain, quick)) >= 0.9 * len(plain)
 
 
 def test_judges_live_grids_and_live_texts(gpu, tmp_path, monkeypatch, capsys):
