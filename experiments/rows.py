@@ -13,12 +13,13 @@ REDECODERS = {
     "quoting": "Ours, quoting a retrieved draft",
 }
 OWN_DRAFT = ("paper", "attention")  # in their rows, stage 0 is the top-down decoder
-UNSTEERED: dict[str, Any] = {"match_weight": 0, "echo_penalty": 0, "length_share": 0}
-UNSTEERED |= {"doubt_penalty": 0, "quote": False}
+UNGUIDED: dict[str, Any] = {"quote": False, "keyword_weight": 0}
+UNSTEERED = UNGUIDED | {"doubt_penalty": 0, "match_weight": 0, "echo_penalty": 0, "length_share": 0}
 DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
     "no-quote": {"quote": False},
-    "no-doubt": {"quote": False, "doubt_penalty": 0},
-    "no-match": {"quote": False, "doubt_penalty": 0, "match_weight": 0},
+    "no-keywords": UNGUIDED,
+    "no-doubt": UNGUIDED | {"doubt_penalty": 0},
+    "no-match": UNGUIDED | {"doubt_penalty": 0, "match_weight": 0},
     "unsteered": UNSTEERED | {"min_tokens": 31},
 }
 RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
@@ -235,6 +236,7 @@ def parts_table(trained: bool, resnet: bool = False, quoting: bool = False) -> T
     rows = {"ConCaps": ours}
     if quoting:
         rows["Nothing trimmed or quoted"] = replace(ours, decode="no-quote")
+        rows["Nor guided by the keywords"] = replace(ours, decode="no-keywords")
     if trained:
         doubt = "Nor names and figures doubted" if quoting else "Names and figures not doubted"
         rows[doubt] = replace(ours, decode="no-doubt")

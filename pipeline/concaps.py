@@ -28,9 +28,10 @@ from pipeline.examples import (
 )
 from pipeline.features import check_widths
 from pipeline.inputs import PARTS, Inputs, Read, widths
+from pipeline.keywords import Evidence
 from pipeline.matching import common_words
 from pipeline.quoting import Quoter, learn_quoting
-from pipeline.steering import Steering, doubts, learn_habits
+from pipeline.steering import Steering, doubts, guided, learn_habits
 from pipeline.targets import Targets
 from pipeline.warm_start import warm_start
 from support.console import UserError, progress
@@ -41,6 +42,7 @@ from support.training import Phase, Task, Validation
 from support.vocabulary import BytePairs, used_pieces
 
 AT_ONCE = 48  # images that are decoded together
+BIASES = ("unseen_penalty", "name_penalty", "doubt_penalty", "keyword_weight")
 WARM_UP = 0.05  # share of the steps
 
 
@@ -127,11 +129,11 @@ class Captioner:
     def write(self, examples: list[Example], memory: Memory, greedy: bool) -> Candidates:
         """The word level. With none of the settings that go beyond the paper, plain beam search."""
         config, decoder = self.config, self.model.decoder
-        bias = self.grounding(examples) if config.unseen_penalty or config.name_penalty else 0
-        if config.doubt_penalty:
-            doubt = torch.stack([doubts(self.vocabulary, self.inputs.nearby(e)) for e in examples])
-            bias = bias - config.doubt_penalty * doubt[:, None].to(self.inputs.device)
         beams = 1 if greedy else config.beam
+        quoting = config.quote and beams > 1
+        with in_fp32(CPU):
+            known = [self.inputs.evidence(e) for e in examples if quoting or config.keyword_weight]
+            bias = self.bias(examples, known)
         search = partial(
             word_level, decoder, memory, beams, config.repeat_penalty, config.min_tokens
         )
@@ -143,15 +145,29 @@ class Captioner:
             cut_off = (found.tokens != decoder.tokens.pad).sum(2) > config.max_tokens
             found.scores.sub_(cut_off.float())
             found = likeliest([found], decoder.tokens.pad, beams)
-        return self.quoted(examples, memory, found) if config.quote and beams > 1 else found
+        return self.quoted(known, memory, found) if quoting else found
 
-    def quoted(self, examples: list[Example], memory: Memory, found: Candidates) -> Candidates:
+    def bias(self, examples: list[Example], known: list[Evidence]) -> Tensor | float:
+        """Beyond the paper: what each image adds to its log-probabilities, (B, 1, V)."""
+        config, vocabulary = self.config, self.vocabulary
+        if not any(getattr(config, name) for name in BIASES):
+            return 0
+        bias = self.grounding(examples)
+        if config.doubt_penalty:
+            doubt = torch.stack([doubts(vocabulary, self.inputs.nearby(e)) for e in examples])
+            bias -= config.doubt_penalty * doubt[:, None].to(bias.device)
+        if config.keyword_weight:
+            guide = partial(guided, config, vocabulary, self.quoter.keywords)
+            bias = torch.stack([*map(guide, known, bias[:, 0].cpu())])[:, None].to(bias.device)
+        return bias
+
+    def quoted(self, known: list[Evidence], memory: Memory, found: Candidates) -> Candidates:
         """Candidates in place of those `found`, cut or quoting the text. The decoder reads each."""
         vocabulary, best = self.vocabulary, []
-        for example, rows, scores in zip(examples, found.tokens.tolist(), found.scores.tolist()):
+        for evidence, rows, scores in zip(known, found.tokens.tolist(), found.scores.tolist()):
             written = [vocabulary.decode(r) for r, s in zip(rows, scores) if s > -inf] or [""]
             with in_fp32(CPU):
-                best.append(self.quoter.best(self.inputs.evidence(example), written))
+                best.append(self.quoter.best(evidence, written))
         texts = [[text for text, _ in each] for each in best]
         rows = ([*vocabulary.encode(text), vocabulary.tokens.end] for text in chain(*texts))
         tokens = data.pad_rows(rows, vocabulary.tokens.pad).unflatten(0, (len(best), -1))
@@ -163,7 +179,10 @@ class Captioner:
     def quoter(self) -> Quoter:
         habits = self.setup.habits or {}
         if "states.weight" not in habits.get("keywords", {}).get("weights", {}):
-            raise UserError("this run lacks what --quote needs; use --no-quote, or train a new one")
+            raise UserError(
+                "this run lacks what --quote and --keyword-weight need; use --no-quote "
+                "--keyword-weight 0, or train a new one"
+            )
         return Quoter(self.config, self.vocabulary, habits)
 
     def steering(self, examples: list[Example]) -> Steering:
@@ -206,6 +225,10 @@ def is_steered(config: Config) -> bool:
     return bool(config.echo_penalty or config.length_share)
 
 
+def needs_keywords(config: Config) -> bool:
+    return bool(config.quote or config.keyword_weight)
+
+
 def parts(windows: list[list[Example]], images: int) -> Iterator[list[list[Example]]]:
     """Whole windows, with about so many images at a time."""
     ends = accumulate(map(len, windows))
@@ -228,7 +251,11 @@ class Training:
         self.val_articles = val.articles(self.config.val_images)
         first = next(iter(train))
         _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
-        if self.config.context == "matched" or self.config.match_weight or self.config.quote:
+        if (
+            self.config.context == "matched"
+            or self.config.match_weight
+            or needs_keywords(self.config)
+        ):
             _ = inputs.matcher.model
         sample = inputs.encode([first])
 
@@ -254,7 +281,7 @@ class Training:
         if self.config.warm_start:
             warm_start(self.model.decoder, self.config)
         fill_together(inputs, train, self.val_articles)
-        if is_steered(self.config) or self.config.quote:
+        if is_steered(self.config) or needs_keywords(self.config):
             self.setup = self.captioner.setup = replace(self.setup, habits=self.habits())
 
     def habits(self) -> dict[str, Any]:
@@ -263,7 +290,7 @@ class Training:
         some = list(chain(*articles))
         captions = [self.captioner.vocabulary.encode(e.picture.caption) for e in some]
         habits = learn_habits(captions, inputs.pictures.wholes([e.source for e in some]))
-        if self.config.quote:
+        if needs_keywords(self.config):
             shown = progress(articles, desc="keywords", delay=3, leave=False)
             known = [[(inputs.evidence(e), e.picture.caption) for e in each] for each in shown]
             habits |= learn_quoting(known, habits)

@@ -66,7 +66,7 @@ class Inputs:
         return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]))
 
     def evidence(self, example: Example) -> Evidence:
-        """For --quote. The text encoder reads further than it does for the decoder."""
+        """For the keywords. The text encoder reads further than it does for the decoder."""
         limit = min(READ, self.texts.encoder.model.config.max_position_embeddings - 4)
         spelled = self.matcher.text(example).split()[:limit]
         split = [self.pieces(f" {word}") for word in spelled]

@@ -22,6 +22,8 @@ DECAY = 2e-5  # of the weights that read the states, which could learn the capti
 ALIKE, SHARPNESS = 30, 20  # training pictures whose captions vote, by a softmax of their cosines
 USUAL = 50  # of the captions' commonest words, which it learns from even where the text lacks them
 STEM = 5  # letters that tell a word, whatever its ending
+LEAST_SPREAD, NAME_SHARPNESS = 1e-3, 50  # of a name's cosines with pictures
+UNNAMED = [0.0] * 4  # the last clues, for a word that is in no name
 
 
 class Evidence(NamedTuple):
@@ -34,6 +36,7 @@ class Evidence(NamedTuple):
     before: list[str]  # sentences, the nearest first
     after: list[str]
     states: dict[str, Tensor]  # the text encoder's, of unit length; that of "" is for other words
+    names: dict[str, Tensor]  # those of the title and the ranked sentences, as SigLIP embeds them
 
     def state(self, word: str) -> Tensor:
         return self.states.get(word, self.states[""])
@@ -83,16 +86,22 @@ class Keywords:
     ) -> None:
         self.pictures, self.captions = pictures.float(), captions
         self.counts = [Counter(kind) for kind in counts]
+        self.usual = [word for word, _ in self.counts[0].most_common(USUAL)]
         if weights:
             widths = (weights[f"{part}.weight"].shape[1] for part in ("clues", "states"))
             self.mlp = Network(*widths).eval()
             self.mlp.load_state_dict(weights)
 
+    def offered(self, evidence: Evidence) -> list[str]:
+        """The words of the picture's text, and those that any caption may well use."""
+        return list(dict.fromkeys(words(evidence.title, *evidence.ranked) + self.usual))
+
     @torch.no_grad()
     def chances(self, evidence: Evidence, asked: Sequence[str]) -> dict[str, float]:
         if not asked:
             return {}
-        logits = self.mlp(self.clues(evidence, asked), [*map(evidence.state, asked)])
+        clues = self.clues(evidence, asked)[:, : self.mlp.clues.in_features]  # those it learned
+        logits = self.mlp(clues, [*map(evidence.state, asked)])
         return dict(zip(asked, logits.sigmoid().tolist()))
 
     def rarity(self, word: str) -> float:
@@ -101,7 +110,7 @@ class Keywords:
 
     def clues(self, evidence: Evidence, asked: Sequence[str], unseen: slice = slice(0)) -> Tensor:
         """A row for each word. The `unseen` training pictures have no vote."""
-        picture, title, ranked, paragraph, before, after, _ = evidence
+        picture, title, ranked, paragraph, before, after, *_ = evidence
         cosines = self.pictures @ picture
         cosines[unseen] = -1
         cosines, alike = cosines.topk(min(ALIKE, len(cosines)))
@@ -117,15 +126,31 @@ class Keywords:
         ]
         stems = Counter(word.lower()[:STEM] for word in words(*ranked))
         shared = [cosines[0].item(), log1p(len(before + after))]
+        named = self.named(evidence)
 
         def row(word: str) -> list[float]:
             captions, texts, both = (kind[word] for kind in self.counts)
             uses = [table.get(word, 0) for table in tables] + [stems[word.lower()[:STEM]]]
             habit = [log1p(captions), log1p(texts), log((both + 0.3) / (texts + 3))]
             form = [word[0].isupper(), word[0].isdigit(), log(len(word))]
-            return [*map(log1p, uses), *habit, *form, *shared]
+            return [*map(log1p, uses), *habit, *form, *shared, *named.get(word, UNNAMED)]
 
         return torch.tensor([row(word) for word in asked])
+
+    def named(self, evidence: Evidence) -> dict[str, list[float]]:
+        """For each word of a name: 1, and how well the best name that has it matches the picture.
+
+        Some names match every picture, so the first measure is in standard deviations above the
+        name's cosines with the training pictures. The last compares it with the best name.
+        """
+        if not evidence.names:
+            return {}
+        vectors = torch.stack([*evidence.names.values()]).float()  # (names, D)
+        cosines, usual = vectors @ evidence.picture, vectors @ self.pictures.T
+        above = (cosines - usual.mean(1)) / (usual.std(1, correction=0) + LEAST_SPREAD)
+        lead = (NAME_SHARPNESS * (cosines - cosines.max())).exp()
+        rows = sorted(zip(torch.stack([above, cosines, lead], 1).tolist(), evidence.names))
+        return {word: [1, *row] for row, name in rows for word in words(name)}
 
 
 class Network(nn.Module):
@@ -151,13 +176,12 @@ def learn_keywords(articles: Sequence[Sequence[Known]]) -> dict[str, Any]:
     }
     keywords, rows, used = Keywords(**learned), list[Tensor](), list[bool]()
     states: list[Tensor] = []
-    usual = [word for word, _ in keywords.counts[0].most_common(USUAL)]
     for article in articles:  # each is left out in its turn, or it would give its captions away
         own, unseen = tally(article), slice(len(rows), len(rows) + len(article))
         for kind, mine in zip(keywords.counts, own):
             kind.subtract(mine)
         for known, caption in article:
-            asked = list(dict.fromkeys(words(known.title, *known.ranked) + usual))
+            asked = keywords.offered(known)
             rows.append(keywords.clues(known, asked, unseen))
             states += map(known.state, asked)
             used += map(set(words(caption)).__contains__, asked)

@@ -30,6 +30,7 @@ from support.sentences import sentences
 NEARBY = {-1: 8, +1: 4}  # sentences before and after the picture that are ranked
 DISTANCE_COST, AFTER_COST = 4, 3  # in SigLIP's logits; the first is for each log(1 + paragraphs)
 FURTHEST = 40  # sentences on each side whose words are counted
+MOST_NAMES = 32  # of those sentences, that are matched with the picture
 WORDS, LEAST_USES = 2000, 3
 AT_ONCE = 32
 NAME = re.compile(  # capitalised words; at the start of a sentence, two or more
@@ -75,7 +76,10 @@ class Matcher:
         before, after = (list(islice(outwards(example, way), FURTHEST)) for way in (-1, +1))
         paragraph = " ".join(text for distance, text in before if not distance)
         sides = [[text for _, text in side] for side in (before, after)]
-        return Evidence(picture, title, self.logits(example), paragraph, sides[0], sides[1], states)
+        ranked = self.logits(example)
+        found = tuple(names([title, *ranked])[:MOST_NAMES])
+        named = dict(zip(found, self.embed(found).half())) if found else {}
+        return Evidence(picture, title, ranked, paragraph, sides[0], sides[1], states, named)
 
     def best_sentences(self, articles: list[list[Example]]) -> list[list[str]]:
         """A baseline with no decoder: each picture's first sentence in that order."""

@@ -31,10 +31,10 @@ POOL, MOST_PIECES = 16, 3  # the best pieces alone are joined, so many at a time
 CLAIM = re.compile(rf"{NAME.pattern}|\d+")
 OVERLAP_WEIGHT = 6  # it sets the scale on which the caption level adds its own scores
 QUANTILES = 25  # of the captions' lengths
-TRUST = 0.12  # that the decoder wrote a word raises its chance by this share of the way to 1
+TRUST = 0.06  # that the decoder wrote a word raises its chance by this share of the way to 1
 CLAIM_WEIGHT, FAIR_CHANCE = 0.4, 0.3  # a name or a number counts for a caption above that chance
 
-Score = Callable[[str], float]
+Score = Callable[..., float]
 
 
 def learn_quoting(articles: Sequence[Sequence[Known]], habits: dict[str, Any]) -> dict[str, Any]:
@@ -93,8 +93,8 @@ class Quoter:
         """`--beam` captions with their scores, the best first. -inf marks those that fill up."""
         places = pieces(written, evidence)
         score = self.scorer(evidence, written, words(*places, *written))
-        longer = joined(sorted(places, key=score, reverse=True)[:POOL], places)
-        texts = sorted(dict.fromkeys([*places, *longer]), key=score, reverse=True)
+        pool = sorted(places, key=partial(score, whole=False), reverse=True)[:POOL]
+        texts = sorted(dict.fromkeys([*places, *joined(pool, places)]), key=score, reverse=True)
         kept = [*islice(filter(self.fits, texts), self.config.beam)] or written
         scored = [(text, score(text)) for text in sorted(kept, key=score, reverse=True)]
         return (scored + [(scored[0][0], -inf)] * self.config.beam)[: self.config.beam]
@@ -106,18 +106,21 @@ class Quoter:
     def scorer(self, evidence: Evidence, written: list[str], asked: list[str]) -> Score:
         """For a text of the `asked` words: a stand-in for its expected CIDEr, plus its claims.
 
-        The overlap is squared, as longer n-grams match only where the single words do.
+        The overlap is squared, as longer n-grams match only where the single words do. A text that
+        is not the `whole` caption loses nothing for being short.
         """
         chance = self.keywords.chances(evidence, sorted({*asked}))
         own = {*words(*written)}
         trusted = {word: p + TRUST * (1 - p) * (word in own) for word, p in chance.items()}
         likely = self.habits["spread"] * expected_lengths(self.habits, evidence.picture[None])
         fit = cache(partial(length_fit, likely))
+        ideal = max(range(self.config.max_tokens), key=fit)
 
         @cache
-        def score(text: str) -> float:
+        def score(text: str, whole: bool = True) -> float:
             said = words(text)
-            expected = overlap(said, trusted, self.keywords.rarity) ** 2 * fit(len(said))
+            length = len(said) if whole else max(len(said), ideal)
+            expected = overlap(said, trusted, self.keywords.rarity) ** 2 * fit(length)
             return OVERLAP_WEIGHT * expected + CLAIM_WEIGHT * claims(text, chance)
 
         return score

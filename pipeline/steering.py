@@ -1,7 +1,7 @@
 """Beyond the paper: what steers a weakly trained decoder as it writes.
 
-Such a decoder repeats itself, borrows any name or date in its text, and has no sense of how long a
-picture's caption should be.
+Such a decoder repeats itself, borrows any name or date in its text, misses the words that matter,
+and has no sense of how long a picture's caption should be.
 
 Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """
@@ -15,12 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pipeline.keywords import Evidence, Keywords
 from support.device import CPU
 from support.presets import Config
 from support.vocabulary import BytePairs
 
 BRACKET_COST = 3  # or "(a) (b) (c)" fills up a caption that is too short
 NAME_DOUBT, FIGURE_DOUBT = (1, 0.3, 0, 0), (1, 1, 1, 0)  # if used 0, 1, 2, or 3 and more times
+SURE = 0.35  # the chance from which a name is not doubted at all
 
 
 def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
@@ -35,6 +37,24 @@ def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
     for kind, by_uses in ((vocabulary.names, NAME_DOUBT), (vocabulary.figures, FIGURE_DOUBT)):
         doubt[kind] = torch.tensor(by_uses).float()[uses[kind].clamp(max=3)]
     return doubt
+
+
+def guided(
+    config: Config, vocabulary: BytePairs, keywords: Keywords, evidence: Evidence, bias: Tensor
+) -> Tensor:
+    """A picture's (V,) `bias`, with a bonus for the first token of each likely and telling word.
+
+    A name's chance says more than its count in the text, so it sets that name's doubt.
+    """
+    if not evidence.ranked:
+        return bias
+    chances = keywords.chances(evidence, keywords.offered(evidence))
+    first = torch.tensor([vocabulary.encode(f" {word}")[0] for word in chances])
+    values = torch.tensor([[p, p * keywords.rarity(word)] for word, p in chances.items()]).T
+    chance, worth = torch.zeros(2, len(bias)).scatter_reduce(1, first.expand(2, -1), values, "amax")
+    names = first[torch.isin(first, torch.tensor(vocabulary.names))]
+    doubt = (1 - chance[names] / SURE).clamp(min=0)
+    return bias.index_put((names,), -config.doubt_penalty * doubt) + config.keyword_weight * worth
 
 
 def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, Any]:

@@ -13,7 +13,7 @@ COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stage
 DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
 STAGE_0 = ("first_stage", "drafts")
 PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty", "doubt_penalty")
-STEERING = ("match_weight", "length_share", "quote")
+STEERING = ("match_weight", "length_share", "keyword_weight", "quote")
 WHERE_IT_PAYS = "for the paper preset on CUDA"
 
 

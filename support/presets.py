@@ -16,6 +16,7 @@ ONLY_FOR = {
         *("add_words", "picture_words", "drop_unused", "picture_names", "amp_all"),
         *("match_weight", "echo_penalty", "length_share", "compare_words", "doubt_penalty"),
         *("vertical_weight", "horizontal_weight", "unseen_penalty", "name_penalty", "quote"),
+        "keyword_weight",
     ),
     "mssrd": (
         *("stages", "fusion", "gamma", "gate", "scheduled_sampling"),
@@ -68,7 +69,7 @@ WORD_JUDGE |= {"max_tokens": 256, "head_width": 32, "steps": 400, "rate": 1e-2}
 WORD_JUDGE |= {"validate_every": 200}
 # What warm reads when its image model can't match a picture with words.
 UNMATCHED: dict[str, Any] = {"context": "nearest", "text_tokens": 192, "picture_words": 0}
-UNMATCHED |= {"match_weight": 0.0, "quote": False}
+UNMATCHED |= {"match_weight": 0.0, "quote": False, "keyword_weight": 0.0}
 # MSSRD's warm, when stage 0 is a decoder.
 UNRETRIEVED: dict[str, Any] = {"retrieve": 0, "redecoder": "attention"}
 
@@ -107,6 +108,7 @@ PRESETS = {
         name_penalty=2.0,
         doubt_penalty=5.0,
         quote=True,
+        keyword_weight=4.0,
         **SIGLIP | NO_DETECTORS,
     ),
     ("concaps", "paper"): Config(

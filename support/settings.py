@@ -151,6 +151,7 @@ class Config:
     doubt_penalty: float = concaps(0.0, "taken off a name or figure that the text seldom has")
     shortlist: int = mssrd(0, "best matches that --retrieve chooses among, by their words")
     quote: bool = concaps(False, "a caption may be trimmed, and may quote sentences of its text")
+    keyword_weight: float = concaps(0.0, "bonus for a word that the caption is likely to use")
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -1,6 +1,7 @@
 """The chances of a caption's words, and the captions that are chosen by them."""
 
 import math
+import statistics
 from itertools import product
 from random import Random
 from types import SimpleNamespace
@@ -9,11 +10,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from test_matching import TEXTS, example, inputs
+from test_matching import TEXTS, example, inputs, logits
 from torch.testing import assert_close
 
 from metrics import CiderD
-from pipeline import keywords
+from pipeline import keywords, quoting
 from pipeline.keywords import Evidence, Keywords, learn_keywords, word_states
 from pipeline.quoting import Quoter, claims, joined, learn_quoting, length_fit, overlap, pieces
 from pipeline.trained import load_captioner
@@ -33,7 +34,7 @@ def known(seed):
     ranked = dict(zip(texts, (0, -5, -6, -7)))
     around = rng.sample(texts, 4)
     evidence = Evidence(
-        PICTURES[kind], "", ranked, "", around[:2], around[2:], {"": torch.zeros(2)}
+        PICTURES[kind], "", ranked, "", around[:2], around[2:], {"": torch.zeros(2)}, {}
     )
     return evidence, f"A {kind}. {texts[0]}"
 
@@ -114,6 +115,40 @@ def test_it_learns_from_the_states_what_no_clue_tells():
         assert [word for word, p in chances.items() if p > 0.5] == [kept]
 
 
+def test_it_learns_to_keep_the_name_that_matches_the_picture():
+    def portrait(seed):
+        rng, people = Random(seed), [f"P{seed}x{i}" for i in range(3)]
+        faces = rng.sample([*torch.eye(8)], 3)
+        shown, ranked = rng.randrange(3), {" met ".join(people): 0.0}
+        names = dict(zip(people, faces))
+        return known(0)[0]._replace(picture=faces[shown], ranked=ranked, names=names), people[shown]
+
+    learned = Keywords(**learn_keywords([[portrait(n)] for n in range(100)]))
+    for evidence, shown in map(portrait, range(1000, 1006)):
+        chances = learned.chances(evidence, [*evidence.names])
+        assert [word for word, p in chances.items() if p > 0.5] == [shown]
+
+
+def test_a_word_takes_its_best_names_match_against_that_names_usual_one():
+    pictures = torch.tensor([[1.0, 0], [0.8, 0.6], [0, 1]])
+    names = {"Ann Lee": torch.tensor([0.6, 0.8]), "Lee": torch.tensor([1.0, 0])}
+    evidence = known(0)[0]._replace(picture=pictures[2], names=names)
+    usual = [0.6, 0.96, 0.8]
+    above = (0.8 - statistics.mean(usual)) / (statistics.pstdev(usual) + keywords.LEAST_SPREAD)
+    found = Keywords(pictures, [""] * 3, [{}] * 3).named(evidence)
+    assert found == dict.fromkeys(("Ann", "Lee"), pytest.approx([1, above, 0.8, 1], abs=1e-5))
+
+
+def test_weights_that_know_no_names_read_the_other_clues(habits):
+    stored, few = habits["keywords"], slice(-len(keywords.UNNAMED))
+    weights = dict(stored["weights"])
+    for name in ("clues.weight", "norm.running_mean", "norm.running_var"):
+        weights[name] = weights[name][..., few]
+    evidence = known(1000)[0]._replace(names={"N1000x1": PICTURES["map"]})
+    chances = Keywords(**stored | {"weights": weights}).chances(evidence, ["N1000x0", "N1000x1"])
+    assert chances["N1000x0"] > 0.5 > chances["N1000x1"]
+
+
 def test_a_words_state_is_the_direction_of_its_tokens_sum():
     states = torch.tensor([[3.0, 0], [0, 1], [5, 5], [0, 2], [0, 3]])
     found = word_states(["Oslo,", "Oslo,", "—", "sea", "Oslo", "unread"], states)
@@ -129,6 +164,16 @@ def test_an_invention_gives_way_to_the_sentence_that_fits(habits):
     evidence, caption = known(1000)
     written = [f"{caption.split('.')[0]}. It was drawn by Ann Lee in 1920."]
     assert quoter(habits).best(evidence, written)[0][0] == caption
+
+
+def test_short_pieces_that_fit_together_beat_a_long_one_that_fits_alone(habits, monkeypatch):
+    monkeypatch.setattr(quoting, "POOL", 2)
+    texts = ["Aa bb cc.", "Dd ee ff.", "Gg hh ii jj kk ll."]
+    evidence = known(0)[0]._replace(ranked=dict.fromkeys(texts, 0.0), before=[], after=texts)
+    chooser = quoter(habits | {"spread": torch.tensor([5.0])})  # 20 words
+    chance = dict(zip(keywords.words(*texts), [0.9] * 6 + [0.5] * 6))
+    chooser.keywords.chances = lambda *_: chance
+    assert chooser.best(evidence, [""])[0][0] == "Aa bb cc. Dd ee ff."
 
 
 @given(st.lists(st.text(max_size=30), min_size=1, max_size=3), st.lists(st.text(max_size=30)))
@@ -152,6 +197,15 @@ def test_no_true_caption_can_be_quoted(tiny):
     assert {*evidence.states} == {"", *keywords.words("The fair", *TEXTS)}
 
 
+def test_the_names_near_a_picture_are_matched_as_siglip_matches_them(tiny):
+    reader, one = inputs(tiny), example(tiny, *TEXTS, None)
+    evidence, expected = reader.evidence(one), logits(tiny, one, ["Anna Adler", "Oslo"])
+    assert sorted(evidence.names) == ["Anna Adler", "Oslo"]
+    cosines = [evidence.names[name].float() @ evidence.picture for name in ("Anna Adler", "Oslo")]
+    found = [reader.matcher.model[2] * cosine.item() for cosine in cosines]
+    assert found == pytest.approx(expected, abs=0.01 * max(map(abs, expected)))
+
+
 def test_a_warm_run_quotes_and_its_heads_read_what_it_quotes(tiny, tmp_path):
     settings = {"preset": "warm", "text_model": tiny.bart, "layers": 2, "image_model": tiny.siglip}
     run = Run(tiny.train(tmp_path / "run", steps=1, max_tokens=40, **settings))
@@ -165,8 +219,13 @@ def test_a_warm_run_quotes_and_its_heads_read_what_it_quotes(tiny, tmp_path):
     assert_close(found.states[:, 1], states, atol=0.1, rtol=0)
     plain = load_captioner(run, CPU, quote=False).caption([window])
     assert not any(sentence in text for sentence in TEXTS for text in plain)
+    eager = load_captioner(run, CPU, quote=False, keyword_weight=1e4)
+    eager.quoter.keywords.chances = lambda _, asked: {w: float(w == "Oslo") for w in asked}
+    first = eager.vocabulary.decode(eager.vocabulary.encode(" Oslo")[:1])
+    assert all(text.startswith(first) for text in eager.caption([window], "greedy"))
 
 
-def test_a_run_that_did_not_learn_to_quote_says_so(tiny):
-    with pytest.raises(UserError, match="lacks what --quote needs"):
-        load_captioner(Run(tiny.concaps_run), CPU, quote=True).caption([[example(tiny, None)]])
+@pytest.mark.parametrize("setting", [{"quote": True}, {"keyword_weight": 4}])
+def test_a_run_that_did_not_learn_the_keywords_says_so(tiny, setting):
+    with pytest.raises(UserError, match="lacks what --quote and --keyword-weight need"):
+        load_captioner(Run(tiny.concaps_run), CPU, **setting).caption([[example(tiny, None)]])

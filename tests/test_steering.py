@@ -12,7 +12,7 @@ from tiny import TOKENS
 
 from beam import word_level
 from pipeline.matching import names
-from pipeline.steering import Steering, learn_habits
+from pipeline.steering import SURE, Steering, guided, learn_habits
 
 VOCABULARY = SimpleNamespace(tokens=TOKENS, names=[11], encode=lambda text: [10])
 PICTURES = torch.eye(2).repeat(50, 1)
@@ -46,6 +46,20 @@ def test_an_echo_costs_by_rarity_and_half_for_a_name():
     scores = steered(echo_penalty=2)[1](torch.zeros(2, 1, 12), torch.tensor([[[4, 6, 6, 11]]] * 2))
     common = -2 * (1 - math.log(100) / math.log(101))
     assert scores[0, 0, [4, 5, 6, 11]].tolist() == pytest.approx([common, 0, -4, -1], abs=1e-5)
+
+
+def test_a_likely_word_gains_by_its_rarity_and_a_names_chance_sets_its_doubt():
+    tokens = {" map": [0], " maps": [0, 5], " the": [1], " Oslo": [2, 5], " Bern": [3]}
+    chances = {"map": 0.5, "maps": 0.1, "the": 0.9, "Oslo": 0.5, "Bern": SURE / 4}
+    keywords = SimpleNamespace(
+        offered=lambda _: [*chances], chances=lambda *_: chances, rarity=lambda w: w != "the"
+    )
+    config = SimpleNamespace(keyword_weight=4, doubt_penalty=8)
+    vocabulary, bias = SimpleNamespace(encode=tokens.get, names=[2, 3, 4]), -torch.ones(6)
+    found = guided(config, vocabulary, keywords, SimpleNamespace(ranked={"A map.": 0}), bias)
+    assert found.tolist() == pytest.approx([-1 + 2, -1, 2, -6 + SURE, -1, -1])
+    textless = guided(config, vocabulary, keywords, SimpleNamespace(ranked={}), bias)
+    assert textless.tolist() == [-1] * 6
 
 
 def test_names_are_ranked_by_the_sentences_that_hold_them():
