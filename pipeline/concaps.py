@@ -31,7 +31,7 @@ from pipeline.inputs import PARTS, Inputs, Read, widths
 from pipeline.keywords import Evidence
 from pipeline.matching import common_words
 from pipeline.quoting import Quoter, learn_quoting
-from pipeline.steering import Steering, doubts, guided, learn_habits
+from pipeline.steering import Steer, Steering, by_chance, doubts, hints, learn_habits, spend
 from pipeline.targets import Targets
 from pipeline.warm_start import warm_start
 from support.console import UserError, progress
@@ -133,11 +133,10 @@ class Captioner:
         quoting = config.quote and beams > 1
         with in_fp32(CPU):
             known = [self.inputs.evidence(e) for e in examples if quoting or config.keyword_weight]
-            bias = self.bias(examples, known)
-        search = partial(
-            word_level, decoder, memory, beams, config.repeat_penalty, config.min_tokens
+            bias, steer = self.guidance(examples, known)
+        found = word_level(
+            decoder, memory, beams, config.repeat_penalty, config.min_tokens, bias, steer
         )
-        found = search(bias, self.steering(examples)) if is_steered(config) else search(bias)
         if config.match_weight and beams > 1:
             texts = ([*map(self.vocabulary.decode, rows)] for rows in found.tokens.tolist())
             matches = found.scores.new_tensor([*map(self.inputs.matcher.match, examples, texts)])
@@ -147,19 +146,23 @@ class Captioner:
             found = likeliest([found], decoder.tokens.pad, beams)
         return self.quoted(known, memory, found) if quoting else found
 
-    def bias(self, examples: list[Example], known: list[Evidence]) -> Tensor | float:
-        """Beyond the paper: what each image adds to its log-probabilities, (B, 1, V)."""
-        config, vocabulary = self.config, self.vocabulary
+    def guidance(self, examples: list[Example], known: list[Evidence]) -> tuple[Any, Steer]:
+        """Beyond the paper: each image's (B, 1, V) bias or 0, and what steers it word by word."""
+        config, vocabulary, device = self.config, self.vocabulary, self.inputs.device
+        steer: Steer = self.steering(examples) if is_steered(config) else lambda scores, _: scores
         if not any(getattr(config, name) for name in BIASES):
-            return 0
+            return 0, steer
         bias = self.grounding(examples)
         if config.doubt_penalty:
             doubt = torch.stack([doubts(vocabulary, self.inputs.nearby(e)) for e in examples])
-            bias -= config.doubt_penalty * doubt[:, None].to(bias.device)
-        if config.keyword_weight:
-            guide = partial(guided, config, vocabulary, self.quoter.keywords)
-            bias = torch.stack([*map(guide, known, bias[:, 0].cpu())])[:, None].to(bias.device)
-        return bias
+            bias -= config.doubt_penalty * doubt[:, None].to(device)
+        if not config.keyword_weight:
+            return bias, steer
+        hinted = [hints(vocabulary, self.quoter.keywords, evidence) for evidence in known]
+        chance, worth = torch.stack(hinted, 1)[:, :, None].to(device)
+        bias = by_chance(bias, chance, vocabulary.names, config.doubt_penalty)
+        bonus = config.keyword_weight * worth
+        return bias + bonus, partial(spend, bonus, steer)
 
     def quoted(self, known: list[Evidence], memory: Memory, found: Candidates) -> Candidates:
         """Candidates in place of those `found`, cut or quoting the text. The decoder reads each."""
@@ -190,8 +193,7 @@ class Captioner:
             raise UserError("only a run trained with --echo-penalty or --length-share takes either")
         pictures = self.inputs.pictures.wholes([example.source for example in examples])
         habits, device = self.setup.habits, self.inputs.device
-        with in_fp32(CPU):
-            return Steering(self.config, self.vocabulary, habits, pictures, device)
+        return Steering(self.config, self.vocabulary, habits, pictures, device)
 
     def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
         """What the coherence heads see of these captions, one for each image: (B, D)."""

@@ -7,7 +7,7 @@ Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf, log
 from typing import Any
 
@@ -24,6 +24,8 @@ BRACKET_COST = 3  # or "(a) (b) (c)" fills up a caption that is too short
 NAME_DOUBT, FIGURE_DOUBT = (1, 0.3, 0, 0), (1, 1, 1, 0)  # if used 0, 1, 2, or 3 and more times
 SURE = 0.35  # the chance from which a name is not doubted at all
 
+Steer = Callable[[Tensor, Tensor], Tensor]
+
 
 def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
     """How far to distrust each token, from 0 to 1, given the byte pairs around a picture: (V,).
@@ -39,22 +41,28 @@ def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
     return doubt
 
 
-def guided(
-    config: Config, vocabulary: BytePairs, keywords: Keywords, evidence: Evidence, bias: Tensor
-) -> Tensor:
-    """A picture's (V,) `bias`, with a bonus for the first token of each likely and telling word.
-
-    A name's chance says more than its count in the text, so it sets that name's doubt.
-    """
-    if not evidence.ranked:
-        return bias
+def hints(vocabulary: BytePairs, keywords: Keywords, evidence: Evidence) -> Tensor:
+    """For the first token of each word: its chance, and that times its rarity. (2, V)."""
+    found = torch.zeros(2, vocabulary.tokens.size)
+    if not evidence.ranked:  # a picture with no text
+        return found
     chances = keywords.chances(evidence, keywords.offered(evidence))
     first = torch.tensor([vocabulary.encode(f" {word}")[0] for word in chances])
-    values = torch.tensor([[p, p * keywords.rarity(word)] for word, p in chances.items()]).T
-    chance, worth = torch.zeros(2, len(bias)).scatter_reduce(1, first.expand(2, -1), values, "amax")
-    names = first[torch.isin(first, torch.tensor(vocabulary.names))]
-    doubt = (1 - chance[names] / SURE).clamp(min=0)
-    return bias.index_put((names,), -config.doubt_penalty * doubt) + config.keyword_weight * worth
+    values = torch.tensor([[p, p * keywords.rarity(word)] for word, p in chances.items()])
+    return found.scatter_reduce(1, first.expand(2, -1), values.T, "amax")
+
+
+def by_chance(bias: Tensor, chance: Tensor, names: list[int], penalty: float) -> Tensor:
+    """A name's chance says more than its count in the text, so it alone sets its bias: (…, V)."""
+    known = torch.zeros_like(chance, dtype=torch.bool)
+    known[..., names] = chance[..., names] > 0
+    return torch.where(known, -penalty * (1 - chance / SURE).clamp(min=0), bias)
+
+
+def spend(bonus: Tensor, steer: Steer, scores: Tensor, written: Tensor) -> Tensor:
+    """Take a (B, 1, V) `bonus` back from the tokens that have had it, then `steer`."""
+    had = bonus.expand_as(scores).gather(2, written)
+    return steer(scores.scatter_(2, written, scores.gather(2, written) - had), written)
 
 
 def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, Any]:

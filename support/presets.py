@@ -108,7 +108,7 @@ PRESETS = {
         name_penalty=2.0,
         doubt_penalty=5.0,
         quote=True,
-        keyword_weight=4.0,
+        keyword_weight=8.0,
         **SIGLIP | NO_DETECTORS,
     ),
     ("concaps", "paper"): Config(

@@ -12,7 +12,7 @@ from tiny import TOKENS
 
 from beam import word_level
 from pipeline.matching import names
-from pipeline.steering import SURE, Steering, guided, learn_habits
+from pipeline.steering import SURE, Steering, by_chance, hints, learn_habits, spend
 
 VOCABULARY = SimpleNamespace(tokens=TOKENS, names=[11], encode=lambda text: [10])
 PICTURES = torch.eye(2).repeat(50, 1)
@@ -48,18 +48,27 @@ def test_an_echo_costs_by_rarity_and_half_for_a_name():
     assert scores[0, 0, [4, 5, 6, 11]].tolist() == pytest.approx([common, 0, -4, -1], abs=1e-5)
 
 
-def test_a_likely_word_gains_by_its_rarity_and_a_names_chance_sets_its_doubt():
-    tokens = {" map": [0], " maps": [0, 5], " the": [1], " Oslo": [2, 5], " Bern": [3]}
-    chances = {"map": 0.5, "maps": 0.1, "the": 0.9, "Oslo": 0.5, "Bern": SURE / 4}
+def test_a_token_is_hinted_by_the_likeliest_word_that_it_begins():
+    tokens = {" map": [4], " maps": [4, 5], " the": [6]}
+    chances = {"map": 0.5, "maps": 0.25, "the": 0.75}
     keywords = SimpleNamespace(
         offered=lambda _: [*chances], chances=lambda *_: chances, rarity=lambda w: w != "the"
     )
-    config = SimpleNamespace(keyword_weight=4, doubt_penalty=8)
-    vocabulary, bias = SimpleNamespace(encode=tokens.get, names=[2, 3, 4]), -torch.ones(6)
-    found = guided(config, vocabulary, keywords, SimpleNamespace(ranked={"A map.": 0}), bias)
-    assert found.tolist() == pytest.approx([-1 + 2, -1, 2, -6 + SURE, -1, -1])
-    textless = guided(config, vocabulary, keywords, SimpleNamespace(ranked={}), bias)
-    assert textless.tolist() == [-1] * 6
+    vocabulary = SimpleNamespace(encode=tokens.get, tokens=TOKENS)
+    found = hints(vocabulary, keywords, SimpleNamespace(ranked={"A map.": 0}))
+    assert found[:, 4:7].tolist() == [[0.5, 0, 0.75], [0.5, 0, 0]] and found.count_nonzero() == 3
+    assert not hints(vocabulary, keywords, SimpleNamespace(ranked={})).any()
+
+
+def test_a_names_chance_sets_its_doubt():
+    chance = torch.tensor([0.9, 0.9, SURE / 4, 0])
+    assert by_chance(-torch.ones(4), chance, [1, 2, 3], 8).tolist() == [-1, 0, -6, -1]
+
+
+def test_each_beam_has_a_bonus_once():
+    bonus, written = torch.tensor([[[0.0, 1, 2, 3]]]), torch.tensor([[[0, 2, 2], [0, 0, 3]]])
+    scores = spend(bonus, lambda scores, _: scores, bonus + torch.zeros(1, 2, 4), written)
+    assert scores.tolist() == [[[0, 1, 0, 3], [0, 1, 2, 0]]]
 
 
 def test_names_are_ranked_by_the_sentences_that_hold_them():
