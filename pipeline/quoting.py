@@ -31,8 +31,8 @@ POOL, MOST_PIECES = 16, 3  # the best pieces alone are joined, so many at a time
 CLAIM = re.compile(rf"{NAME.pattern}|\d+")
 OVERLAP_WEIGHT = 6  # it sets the scale on which the caption level adds its own scores
 QUANTILES = 25  # of the captions' lengths
-TRUST = 0.06  # that the decoder wrote a word raises its chance by this share of the way to 1
-CLAIM_WEIGHT, FAIR_CHANCE = 0.4, 0.3  # a name or a number counts for a caption above that chance
+TRUST = 0.04  # that the decoder wrote a word raises its chance by this share of the way to 1
+CLAIM_WEIGHT, FAIR_CHANCE = 0.2, 0.3  # a name or a number counts for a caption above that chance
 
 Score = Callable[..., float]
 
