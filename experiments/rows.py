@@ -145,10 +145,10 @@ def mssrd_systems(config: Config, facts: bool = False) -> list[Table]:
     return [Table(title, about, scores, gains, over(System(BASELINE), rows))]
 
 
-def concaps_tables(
-    full: bool, matched: bool = False, parts: bool = False, quoting: bool = False
-) -> list[Table]:
-    """A `matched` context adds a table of warm's parts: its `quoting`, and the other `parts`."""
+def concaps_tables(full: bool, config: Config | None = None, parts: bool = False) -> list[Table]:
+    """A matched context adds a table of warm's parts: the keywords' uses, and the other `parts`."""
+    config = config or Config()
+    matched = config.context == "matched"
     scores, ours, lead = NEWS_SCORES, System("concaps"), System("lead")
     copying = {"`lead`": lead, "TextRank": System("textrank")}
     copying |= {"Best-matching sentence": System("match")} if matched else {}
@@ -172,11 +172,8 @@ def concaps_tables(
             gains,
             rows,
         )
-        return [
-            main,
-            controls,
-            *[parts_table(parts, quoting=quoting)] * (matched and (parts or quoting)),
-        ]
+        own = parts_table(config, parts)
+        return [main, controls, *[own] * (matched and len(own.rows) > 1)]
 
     tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
     trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
@@ -227,18 +224,20 @@ def concaps_tables(
             by_seed,
         ),
         controls,
-        *[parts_table(trained=True, resnet=True, quoting=quoting)] * matched,
+        *[parts_table(config, trained=True, resnet=True)] * matched,
     ]
 
 
-def parts_table(trained: bool, resnet: bool = False, quoting: bool = False) -> Table:
+def parts_table(config: Config, trained: bool, resnet: bool = False) -> Table:
     ours = System("concaps")
     rows = {"ConCaps": ours}
-    if quoting:
+    if config.quote:
         rows["Nothing trimmed or quoted"] = replace(ours, decode="no-quote")
-        rows["Nor guided by the keywords"] = replace(ours, decode="no-keywords")
+    if config.keyword_weight:
+        guided = f"{'Nor' if config.quote else 'Not'} guided by the keywords"
+        rows[guided] = replace(ours, decode="no-keywords")
     if trained:
-        doubt = "Nor names and figures doubted" if quoting else "Names and figures not doubted"
+        doubt = "Nor names and figures doubted" if len(rows) > 1 else "Names and figures not doubted"
         rows[doubt] = replace(ours, decode="no-doubt")
         rows["Nor candidates matched with the picture"] = replace(ours, decode="no-match")
         rows["Nor steered; 31 tokens at least"] = replace(ours, decode="unsteered")

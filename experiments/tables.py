@@ -130,8 +130,7 @@ def tables_for(experiment: Any, selection: str) -> list[Table]:
     if experiment.model == "concaps":
         own = experiment.config_of(System("show-attend-tell-longer")).steps
         compared = concaps_systems(config, own if own > config.steps else 0)
-        matched = config.context == "matched"
-        others = concaps_tables(full, matched, selection == "parts", config.quote)
+        others = concaps_tables(full, config, selection == "parts")
     else:
         facts = is_shop(experiment.corpus[0].id)
         compared, others = mssrd_systems(config, facts), mssrd_tables(full, config, facts)

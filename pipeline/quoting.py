@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, combinations, islice
 from math import hypot, inf
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from metrics import CiderD
+from pipeline.claims import claims, invents
 from pipeline.keywords import Evidence, Keywords, Known, learn_keywords, words
-from pipeline.matching import NAME
 from pipeline.steering import expected_lengths
 from pipeline.trimming import trims
 from support.presets import Config
@@ -28,13 +28,14 @@ from support.vocabulary import BytePairs
 WHOLE = re.compile(r"[^a-z].*[.!][\"'”’)]*")  # not a heading, a question or part of a list
 LEANING = re.compile(r"(He|She|It|They|His|Her|Its|Their)\b")  # on a sentence that may be gone
 POOL, MOST_PIECES = 16, 3  # the best pieces alone are joined, so many at a time
-CLAIM = re.compile(rf"{NAME.pattern}|\d+")
 OVERLAP_WEIGHT = 6  # it sets the scale on which the caption level adds its own scores
 QUANTILES = 25  # of the captions' lengths
 TRUST = 0.04  # that the decoder wrote a word raises its chance by this share of the way to 1
-CLAIM_WEIGHT, FAIR_CHANCE = 0.2, 0.3  # a name or a number counts for a caption above that chance
+CLAIM_WEIGHT = 0.2  # trades CIDEr for entity precision
 
-Score = Callable[..., float]
+
+class Score(Protocol):
+    def __call__(self, text: str, whole: bool = True) -> float: ...
 
 
 def learn_quoting(articles: Sequence[Sequence[Known]], habits: dict[str, Any]) -> dict[str, Any]:
@@ -51,9 +52,10 @@ def pieces(written: Sequence[str], evidence: Evidence) -> dict[str, int]:
     own = [*chain(*(enumerate(sentences(text)) for text in written))]
     reading = enumerate([*evidence.before[::-1], *evidence.after], len(own))
     places: dict[str, int] = {}
+    sources = [evidence.title, *evidence.ranked]
     for place, sentence in [*own, *(each for each in reading if each[1] in evidence.ranked)]:
         for text in trims(sentence) if WHOLE.fullmatch(sentence) else ():
-            if not LEANING.match(text):
+            if not LEANING.match(text) and not (evidence.ranked and invents(text, sources)):
                 places.setdefault(text, place)
     return places
 
@@ -76,12 +78,6 @@ def overlap(said: list[str], chance: dict[str, float], rarity: Callable[[str], f
 def length_fit(likely: Tensor, length: int) -> float:
     """CIDEr-D's penalty, averaged over equally `likely` true lengths."""
     return (-((length - likely) ** 2) / (2 * CiderD.SIGMA**2)).exp().mean().item()
-
-
-def claims(text: str, chance: dict[str, float]) -> float:
-    """By how much its names and numbers beat a fair chance. Each is as weak as its weakest word."""
-    found = CLAIM.findall(text)
-    return sum(min(chance.get(word, 0) for word in words(each)) - FAIR_CHANCE for each in found)
 
 
 class Quoter:

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from metrics import CiderD
 from pipeline import keywords, quoting
 from pipeline.keywords import Evidence, Keywords, learn_keywords, word_states
-from pipeline.quoting import Quoter, claims, joined, learn_quoting, length_fit, overlap, pieces
+from pipeline.quoting import Quoter, joined, learn_quoting, length_fit, overlap, pieces
 from pipeline.trained import load_captioner
 from support.console import UserError
 from support.device import CPU, autocast
@@ -81,10 +81,12 @@ def test_the_score_is_ciders_expectation_over_every_caption_that_could_be_true()
     assert length_fit(torch.tensor([10.0, 16.0]), 10) == pytest.approx((1 + math.exp(-0.5)) / 2)
 
 
-def test_a_name_is_as_weak_as_its_weakest_word():
-    chance = {"Ann": 0.9, "Lee": 0.5, "1920": 0.1, "The": 0.0}
-    assert claims("The day of Ann Lee, in 1920.", chance) == pytest.approx(0.2 - 0.2)
-    assert claims("The day of Ann.", chance) == pytest.approx(0.6)
+def test_a_piece_that_invents_is_left_out_unless_the_picture_has_no_text():
+    written, text = ["A map of Oslo. Two men met Ann Berg."], "Ann Lee met Bo Berg."
+    evidence = known(0)[0]._replace(title="Oslo", ranked={text: 0.0}, before=[text], after=[])
+    assert [*pieces(written, evidence)] == ["A map of Oslo.", text]
+    alone = evidence._replace(ranked={}, before=[])
+    assert " ".join(pieces(written, alone)) == written[0]
 
 
 def test_pieces_are_whole_sentences_that_lean_on_none_and_join_in_order():

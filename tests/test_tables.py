@@ -13,6 +13,7 @@ from experiments import outcomes, tables
 from pipeline.bootstrap import paired_interval
 from support.console import UserError
 from support.flags import flags
+from support.presets import preset
 from support.systems import SYSTEMS
 
 
@@ -128,3 +129,17 @@ def test_the_interval_is_paired_and_matches_the_normal_one():
     assert interval == pytest.approx(gains.mean() + np.array([0, -half, half]), abs=0.015)
     assert paired_interval([(0, 0)], [(3, 1)]) is None
     assert paired_interval([(6, 3), (0, 1)], [(0, 3), (0, 1)])[0] == 1.5  # pooled, not averaged
+
+
+@pytest.mark.parametrize(
+    "settings, decodings",
+    [
+        ({}, ["no-quote", "no-keywords"]),
+        ({"quote": False}, ["no-keywords"]),
+        ({"keyword_weight": 0}, ["no-quote"]),
+        ({"quote": False, "keyword_weight": 0}, []),
+    ],
+)
+def test_a_part_that_is_off_has_no_row(settings, decodings):
+    found = tables.concaps_tables(False, preset("concaps", "warm", **settings))
+    assert [system.decode for table in found[2:] for _, system, _ in table.rows[1:]] == decodings
