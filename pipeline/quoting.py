@@ -31,7 +31,7 @@ POOL, MOST_PIECES = 16, 3  # the best pieces alone are joined, so many at a time
 OVERLAP_WEIGHT = 6  # it sets the scale on which the caption level adds its own scores
 QUANTILES = 25  # of the captions' lengths
 TRUST = 0.04  # that the decoder wrote a word raises its chance by this share of the way to 1
-CLAIM_WEIGHT = 0.2  # trades CIDEr for entity precision
+CLAIM_WEIGHT = 0.4  # trades CIDEr for entity precision
 
 
 class Score(Protocol):
