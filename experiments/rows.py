@@ -237,7 +237,8 @@ def parts_table(config: Config, trained: bool, resnet: bool = False) -> Table:
         guided = f"{'Nor' if config.quote else 'Not'} guided by the keywords"
         rows[guided] = replace(ours, decode="no-keywords")
     if trained:
-        doubt = "Nor names and figures doubted" if len(rows) > 1 else "Names and figures not doubted"
+        first = len(rows) == 1
+        doubt = "Names and figures not doubted" if first else "Nor names and figures doubted"
         rows[doubt] = replace(ours, decode="no-doubt")
         rows["Nor candidates matched with the picture"] = replace(ours, decode="no-match")
         rows["Nor steered; 31 tokens at least"] = replace(ours, decode="unsteered")

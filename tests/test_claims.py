@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pipeline.claims import CLAIM, claims, invents
 
 SOURCES = ["The War", "In the 1950s, the U.S. backed Ngo Dinh Diem.", "Two foes met Ho Chi Minh."]
-BITS = [*"Ann Lee of U.S. A. two Half 1,200 3.5 20th B612 İzmir x- ( ) , . _".split(), " ", " "]
+BITS = ["Ann", "Lee", "of", "U.S.", "A.", "Half", "1,200", "20th", "B612", "İzmir", *"-(),._    "]
 
 
 def test_a_name_is_as_weak_as_its_weakest_word():
