@@ -61,9 +61,9 @@ class Inputs:
     def nearby(self, example: Example) -> list[int]:
         """The text; or all the sentences that a matched one was chosen from."""
         if self.config.context != "matched":
-            return list(self.text(example))
+            return list(self.text(example)[1:-1])
         title = data.without_captions(example.article.title, example.article)
-        return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]))
+        return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]).rstrip())
 
     def evidence(self, example: Example) -> Evidence:
         """For the keywords. The text encoder reads further than it does for the decoder."""

@@ -47,6 +47,11 @@ def learn_quoting(articles: Sequence[Sequence[Known]], habits: dict[str, Any]) -
     return {"keywords": keywords, "spread": ratios.quantile(shares)}
 
 
+def mended(text: str) -> str:
+    """A decoder that may not end yet repeats its full stop, or goes on with no space."""
+    return re.sub(r"(?<=[a-z]{2})(?:\.(?: ?\.)+$|\.(?=[A-Z][a-z]* ))", ". ", text).rstrip()
+
+
 def pieces(written: Sequence[str], evidence: Evidence) -> dict[str, int]:
     """What a caption is made of, each with its place: the decoder's, then the text's in order."""
     own = [*chain(*(enumerate(sentences(text)) for text in written))]
@@ -87,6 +92,7 @@ class Quoter:
 
     def best(self, evidence: Evidence, written: list[str]) -> list[tuple[str, float]]:
         """`--beam` captions with their scores, the best first. -inf marks those that fill up."""
+        written = [*map(mended, written)]
         places = pieces(written, evidence)
         score = self.scorer(evidence, written, words(*places, *written))
         pool = sorted(places, key=partial(score, whole=False), reverse=True)[:POOL]

@@ -31,13 +31,15 @@ def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
     """How far to distrust each token, from 0 to 1, given the byte pairs around a picture: (V,).
 
     The more often the text uses a name, the likelier it is the picture's. A date or a count is
-    nearly always about something else.
+    nearly always about something else; but with no text, "two dogs" is about the picture.
     """
     known = [vocabulary.numbers[piece] for piece in nearby if piece in vocabulary.numbers]
     uses = torch.tensor(known, dtype=torch.long).bincount(minlength=vocabulary.tokens.size)
     doubt = torch.zeros(len(uses))
     for kind, by_uses in ((vocabulary.names, NAME_DOUBT), (vocabulary.figures, FIGURE_DOUBT)):
         doubt[kind] = torch.tensor(by_uses).float()[uses[kind].clamp(max=3)]
+    if not nearby:
+        doubt[vocabulary.counts] = 0
     return doubt
 
 

@@ -79,6 +79,12 @@ class BytePairs:
 
         return [number for number, text in enumerate(self.texts) if is_figure(text)]
 
+    @cached_property
+    def counts(self) -> list[int]:
+        """The figures that a picture shows at a glance."""
+        few = ("one", "two", "three", "four", "five")
+        return [number for number in self.figures if self.texts[number].strip().lower() in few]
+
 
 def pieces(tokenizer: Any, text: str) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, verbose=False)

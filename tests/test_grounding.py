@@ -6,10 +6,11 @@ import torch
 from torch.testing import assert_close
 
 from pipeline.examples import examples_of
+from pipeline.inputs import Inputs
 from pipeline.steering import doubts
 from pipeline.trained import load_captioner
 from support.console import UserError
-from support.corpus import Corpus
+from support.corpus import Article, Corpus, Picture
 from support.device import CPU
 from support.runs import Run
 from support.vocabulary import BytePairs
@@ -61,6 +62,20 @@ def test_doubt_falls_on_rare_names_and_on_figures():
     vocabulary.numbers, vocabulary.tokens = dict(enumerate(range(11))), SimpleNamespace(size=11)
     found = doubts(vocabulary, [1, 2, 2, 4, 4, 9, 9, 9, 9, 99])
     assert found.tolist() == pytest.approx([1, 0.3, 0, 0, 1, 1, 1, 1, 0, 0, 1])
+
+
+@pytest.mark.parametrize("context", ["matched", "nearest"])
+def test_a_picture_with_no_text_may_count_but_not_name_or_date(tiny, context):
+    vocabulary = BytePairs.__new__(BytePairs)
+    vocabulary.texts = ["Two", " three", " Ann", " 1920", " first"]
+    vocabulary.numbers, vocabulary.tokens = {}, SimpleNamespace(size=5)
+    inputs = Inputs(tiny.config(image_model=tiny.siglip, context=context), CPU)
+
+    def doubted(*text):
+        article = Article("a", "train", "", (*text, Picture("images/0000-0.jpg", "Two dogs.")))
+        return doubts(vocabulary, inputs.nearby(examples_of(article, tiny.corpus)[0])).tolist()
+
+    assert doubted() == [0, 0, 1, 1, 1] and doubted("The fair opened.") == [1] * 5
 
 
 def test_a_heavy_doubt_keeps_unmentioned_names_out(tiny):

@@ -81,6 +81,19 @@ def test_the_score_is_ciders_expectation_over_every_caption_that_could_be_true()
     assert length_fit(torch.tensor([10.0, 16.0]), 10) == pytest.approx((1 + math.exp(-0.5)) / 2)
 
 
+@pytest.mark.parametrize(
+    "written, expected",
+    [
+        ("Two dogs in the snow... .", "Two dogs in the snow."),
+        ("A dog in the snow.A man runs.", "A dog in the snow. A man runs."),
+        ("The U.S. paid 3.5 million to Amazon.com ... in vain.",) * 2,
+    ],
+)
+def test_full_stops_that_only_fill_up_a_caption_are_mended(habits, written, expected):
+    alone = known(0)[0]._replace(ranked={}, before=[], after=[])
+    assert expected in dict(quoter(habits, beam=4).best(alone, [written]))
+
+
 def test_a_piece_that_invents_is_left_out_unless_the_picture_has_no_text():
     written, text = ["A map of Oslo. Two men met Ann Berg."], "Ann Lee met Bo Berg."
     evidence = known(0)[0]._replace(title="Oslo", ranked={text: 0.0}, before=[text], after=[])
