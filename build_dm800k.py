@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, command, notice, quoted, run_command
+from support.console import (
+    Parser,
+    UserError,
+    add_allow_private,
+    at_least,
+    command,
+    notice,
+    quoted,
+    run_command,
+)
 from support.corpus import SPLITS, Corpus, protect_inputs, write_corpus
-from support.flags import add_allow_private
 
 
 def make_parser() -> Parser:

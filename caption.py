@@ -8,9 +8,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from support.console import Parser, UserError, at_least, command, notice, printable, run_command
+from pipeline.flags import add_decoding_flags, given
+from support.console import (
+    Parser,
+    UserError,
+    add_allow_private,
+    at_least,
+    command,
+    notice,
+    printable,
+    run_command,
+)
 from support.entities import Tagger
-from support.flags import add_allow_private, add_decoding_flags, given
 from support.presets import Config
 from support.systems import MODELS, paper_of
 
@@ -66,9 +75,9 @@ def tagger_if_any(config: Config) -> Tagger | None:
 def load(args: argparse.Namespace) -> tuple[Any, Any]:
     """The run, and its model."""
     from pipeline.compiling import compile_model
+    from pipeline.runs import Run
     from pipeline.trained import load_captioner
     from support.device import choose_device
-    from support.runs import Run
 
     run = Run.find(args.run, holding="best.pt")
     captioner = load_captioner(run, choose_device(args.device), **given(args))

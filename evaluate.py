@@ -1,8 +1,8 @@
 """Score a run, a baseline or a file of captions. `score_run` loads, decodes, scores and reports."""
 
+from pipeline.flags import evaluation_parser as make_parser
+from pipeline.flags import given
 from support.console import UserError, notice, run_command
-from support.flags import evaluation_parser as make_parser
-from support.flags import given
 
 if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
     run_command(make_parser().parse_args)
@@ -18,9 +18,11 @@ from pipeline.compiling import compile_model
 from pipeline.examples import select
 from pipeline.features import PictureFeatures
 from pipeline.judges import load_judges, verdicts
+from pipeline.runs import Run
 from pipeline.targets import tagger_for
 from pipeline.trained import decoding, load_captioner, trained
 from report.page import write_report
+from report.results import pair_tables, samples, table
 from sources.captions_file import read_captions
 from sources.toy import is_toy
 from support.cache import Cache
@@ -28,9 +30,8 @@ from support.corpus import Corpus
 from support.device import choose_device
 from support.entities import Tagger, load_tagger
 from support.presets import Config, flag, protocol_of
-from support.results import pair_tables, samples, table
-from support.runs import Run, check_writable
 from support.systems import paper_of
+from support.writing import check_writable
 
 Outcome = tuple[dict[str, Any], list[dict[str, Any]]]  # the scores, and the captions to show
 

@@ -5,9 +5,17 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from support.console import Parser, UserError, at_least, command, notice, quoted, run_command
+from support.console import (
+    Parser,
+    UserError,
+    add_allow_private,
+    at_least,
+    command,
+    notice,
+    quoted,
+    run_command,
+)
 from support.corpus import SPLITS, Corpus, CorpusWriter, image_keys, protect_inputs, write_corpus
-from support.flags import add_allow_private
 
 TABLE_FIELDS = {
     "image": "the image's path or address",
@@ -82,8 +90,8 @@ def make_parser() -> Parser:
 
 
 def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
+    from pages import page
     from sources import goodnews, nytimes, openstax, stanford, table, toy, toy_shop
-    from sources.web import page
 
     if args.kind == "toy":
         toy.build(writer, args.articles or toy.ARTICLES, args.seed)

@@ -4,9 +4,9 @@ Read from the top: what each paper minimises, then the loop that they share, the
 `Trainer.update` is one training step. pipeline/ turns a corpus into the tensors that it reads.
 """
 
+from pipeline.flags import STAGE_0, given, numbers
+from pipeline.flags import training_parser as make_parser
 from support.console import UserError, command, notice, progress, quoted, run_command
-from support.flags import STAGE_0, given, numbers
-from support.flags import training_parser as make_parser
 
 if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
     run_command(make_parser().parse_args)
@@ -24,20 +24,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline import concaps, judges, mssrd, word_judge
+from beyond import word_judge
+from pipeline import concaps, judges, mssrd, training
 from pipeline.compiling import compile_model
 from pipeline.drafts import frozen_run, with_target
 from pipeline.examples import Split, select
+from pipeline.runs import Run
+from pipeline.training import Log, Phase, Task, Watch, stop_requests
 from sources.toy import is_toy
 from sources.toy_shop import default_corpus
-from support import parallel, training
+from support import parallel
 from support.corpus import Corpus
 from support.device import autocast, choose_device, half_precision, moved
 from support.graphs import explained, is_compiled
 from support.parallel import from_first
 from support.presets import Config, flag, preset, refuse_foreign
-from support.runs import Run
-from support.training import Log, Phase, Task, Watch, stop_requests
 from support.workers import loaded, worker_count
 
 MODEL_FILES = ("text_model", "image_model", "face_model", "detector", "ner", *STAGE_0)

@@ -11,8 +11,8 @@ from statistics import median
 from typing import Any
 from unittest import mock
 
+from pipeline.flags import add_compile, add_device
 from support.console import Parser, UserError, at_least, notice, run_command
-from support.flags import add_compile, add_device
 
 PAIRS = {
     "beam_vs_transformers": "times as fast as transformers' beam search",

@@ -19,14 +19,14 @@ from pipeline import evaluation, trained
 from pipeline.evaluation import Record, by_article, entities
 from pipeline.examples import Split, select
 from pipeline.features import PictureFeatures
+from pipeline.flags import flags
 from pipeline.judges import Judge, load_judges
+from pipeline.runs import Run
 from pipeline.targets import tagger_for
 from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
-from support.flags import flags
 from support.presets import PROTOCOL_OF, Config, budget, flag, preset, taken_by
-from support.runs import Run
 from support.systems import SYSTEMS
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"

@@ -8,10 +8,10 @@ from random import Random
 from typing import Any
 
 from experiments.ranking_scores import ASPECTS, read_answers, read_key, scores, table
+from pipeline.flags import add_device
 from sources.toy import is_toy
 from support.console import Parser, UserError, at_least, notice, run_command
 from support.corpus import SPLITS, Corpus
-from support.flags import add_device
 
 PICTURES = 3
 LETTERS = "ABCDEFGHI"  # a rank is one key on the keyboard
@@ -38,10 +38,11 @@ def make_parser() -> Parser:
 
 def make(args: argparse.Namespace) -> None:
     from pipeline.examples import select
+    from pipeline.runs import Run
     from pipeline.trained import load_captioner, write
     from report.page import render
     from support.device import choose_device
-    from support.runs import Run, check_writable, write_whole
+    from support.writing import check_writable, write_whole
 
     key_file = args.out.parent / f"{args.out.stem}.key.json"
     check_writable(args.out.parent)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pipeline.bootstrap import interval
+from report.results import number, ranged
 from sources.files import fold, read_json
 from support.console import UserError, notice, printable
-from support.results import number, ranged
 
 ASPECTS = {
     "informativeness": "How much do the captions tell you that is true of these pictures?",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from support.flags import flags
+from pipeline.flags import flags
 from support.presets import UNMATCHED, Config
 from support.systems import NEWS, PARAGRAPH, SYSTEMS
 

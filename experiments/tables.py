@@ -16,13 +16,13 @@ from experiments.rows import (
     mssrd_systems,
     mssrd_tables,
 )
+from pipeline.flags import STAGE_0, add_device, add_flags, flags, given
+from report.results import COLUMNS
 from sources.toy import is_toy
 from sources.toy_shop import default_corpus, is_shop
 from support.console import Parser, UserError, at_least, run_command
 from support.corpus import Corpus
-from support.flags import STAGE_0, add_device, add_flags, flags, given
 from support.presets import flag
-from support.results import COLUMNS
 from support.systems import SYSTEMS
 
 NAMES = COLUMNS | {"repeats": "Repeats", "words": "Words", "spread": "Spread"}

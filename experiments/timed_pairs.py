@@ -13,12 +13,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import data
 from beam import choose, word_level
+from beyond.warm_start import copy_decoder
 from coherence import ConCaps
 from decoder import Decoder
 from encoders import Context, Encoded
 from mssrd import MSSRD, masked_softmax, masked_sum
 from pipeline.compiling import compile_model
-from pipeline.warm_start import copy_decoder
 from support import graphs
 from support.device import autocast, half_precision, moved
 from support.presets import preset

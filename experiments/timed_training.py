@@ -21,13 +21,13 @@ from experiments.random_inputs import write_articles, write_models
 from experiments.timed_pairs import Size, paper_model
 from pipeline.compiling import compile_model
 from pipeline.examples import Split, select
+from pipeline.flags import flags
+from pipeline.runs import Run
+from pipeline.training import Task
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.device import CPU
-from support.flags import flags
 from support.presets import Config, preset
-from support.runs import Run
-from support.training import Task
 from support.workers import worker_count
 from train import Trainer, concaps_task
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from beyond.matching import NAME
 from pipeline.keywords import words
-from pipeline.matching import NAME
 
 COUNT = r"one|two|three|four|five|six|seven|eight|nine|ten|half|first|second|third"
 MEASURE = r"(?:dozen|hundred|thousand|[mb]illion|decade|year|month|day|hour|minute|meter|mile)s?"

@@ -13,6 +13,8 @@ from torch import Tensor
 
 import data
 from beam import Candidates, choose, likeliest, word_level
+from beyond.matching import common_words
+from beyond.warm_start import warm_start
 from coherence import ConCaps, end_states
 from decoder import Memory
 from encoders import Encoded
@@ -29,16 +31,14 @@ from pipeline.examples import (
 from pipeline.features import check_widths
 from pipeline.inputs import PARTS, Inputs, Read, widths
 from pipeline.keywords import Evidence
-from pipeline.matching import common_words
 from pipeline.quoting import Quoter, learn_quoting
+from pipeline.runs import Setup
 from pipeline.steering import Steer, Steering, by_chance, doubts, hints, learn_habits, spend
 from pipeline.targets import Targets
-from pipeline.warm_start import warm_start
+from pipeline.training import Phase, Task, Validation
 from support.console import UserError, progress
 from support.device import CPU, autocast, in_fp32, moved
 from support.presets import Config
-from support.runs import Setup
-from support.training import Phase, Task, Validation
 from support.vocabulary import BytePairs, used_pieces
 
 AT_ONCE = 48  # images that are decoded together

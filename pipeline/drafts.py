@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from pipeline.examples import Example, fault, target_of
+from pipeline.runs import Run
 from sources.captions_file import read_drafts
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.presets import UNRETRIEVED, Config
-from support.runs import Run
 
 
 class Drafts:

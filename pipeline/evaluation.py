@@ -10,10 +10,10 @@ import torch
 
 import baselines
 import data
+from beyond.matching import Matcher
 from metrics import Entity, Tally, agreement, entity_scores, percentage, score_systems
 from pipeline.examples import TARGETS, Example, select, shuffled, target_of
 from pipeline.features import PictureFeatures
-from pipeline.matching import Matcher
 from pipeline.trained import System
 from sources import toy_shop
 from support.cache import Cache
@@ -22,7 +22,7 @@ from support.device import CPU
 from support.entities import Tagger
 from support.java import one_line
 from support.presets import Config, preset
-from support.runs import write_whole
+from support.writing import write_whole
 
 TEXTRANK_WORDS = 512  # the context that the paper gives its models
 

@@ -14,12 +14,12 @@ from typing import Any
 from data import Group
 from metrics import MAX_REFERENCE_WORDS, too_long
 from pipeline.features import PictureFeatures, Source
+from pipeline.runs import Setup
 from support import parallel
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture, image_keys, notice_outside
 from support.images import BadImage
 from support.presets import Config
-from support.runs import Setup
 from support.sentences import has_words
 from support.systems import MODELS, paper_of
 from support.tally import Tally

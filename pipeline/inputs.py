@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import data
+from beyond.matching import Matcher
 from encoders import Context, Encoded
 from pipeline.examples import (
     Example,
@@ -16,7 +17,6 @@ from pipeline.examples import (
 )
 from pipeline.features import PictureFeatures, TextFeatures
 from pipeline.keywords import Evidence, word_states
-from pipeline.matching import Matcher
 from support.cache import Cache
 from support.console import progress
 from support.device import moved

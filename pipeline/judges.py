@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 import data
+from beyond.word_judge import WordJudge
 from coherence import coherence_score, weights
 from metrics import Tally
 from pipeline.bootstrap import interval
 from pipeline.concaps import AT_ONCE, Captioner
 from pipeline.examples import Example, Split
+from pipeline.flags import numbers
 from pipeline.inputs import Inputs
+from pipeline.runs import RUNS, Run
 from pipeline.targets import Targets, tagger_for
-from pipeline.word_judge import WordJudge
 from support.console import UserError, command, notice, printable, progress, quoted
 from support.device import autocast
-from support.flags import numbers
-from support.runs import RUNS, Run
 
 LAMBDAS = {"horicoh1": "0,0,1,0", "horicoh2": "0,0,0,1"}
 PAIRS_AT_ONCE = 4096

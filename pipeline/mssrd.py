@@ -14,12 +14,13 @@ from torch import Tensor
 
 import baselines
 import data
+from baselines.articles import Articles
 from baselines.common import Baseline, Boxed, Reader, Story
+from beyond.redecoders import AttentiveReDecoder, QuotingReDecoder
+from beyond.retrieval import Retriever
 from encoders import Context
 from metrics import CiderD, quick_cider
 from mssrd import MSSRD, ReDecoder, TopDown
-from mssrd_attention import AttentiveReDecoder, QuotingReDecoder
-from pipeline.articles import Articles
 from pipeline.drafts import Drafts
 from pipeline.examples import (
     Example,
@@ -31,13 +32,12 @@ from pipeline.examples import (
     with_shortest,
 )
 from pipeline.features import PictureFeatures, check_widths, padded
-from pipeline.retrieval import Retriever
+from pipeline.runs import Setup
+from pipeline.training import Phase, Task, Validation
 from support.cache import Cache
 from support.console import UserError, notice, progress
 from support.device import CPU, autocast, moved
 from support.presets import Config, protocol_of
-from support.runs import Setup
-from support.training import Phase, Task, Validation
 from support.vocabulary import Words, common_words, split
 
 AT_ONCE = 64

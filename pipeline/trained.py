@@ -9,10 +9,10 @@ import torch
 
 from pipeline import concaps, mssrd
 from pipeline.examples import Example
+from pipeline.flags import STAGE_0
+from pipeline.runs import Run
 from support.console import UserError, notice
-from support.flags import STAGE_0
 from support.presets import refuse_foreign
-from support.runs import Run
 
 Captioner = concaps.Captioner | mssrd.Captioner
 System = Callable[[list[list[Example]]], list[list[str]]]  # articles -> each stage's texts

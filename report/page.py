@@ -19,14 +19,15 @@ from torch import Tensor
 import pipeline.concaps
 import pipeline.mssrd
 from pipeline.examples import Example
+from pipeline.runs import Run
 from report import curves
+from report.results import COLUMNS, score_rows
 from report.traces import Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Span, Tagger
 from support.images import BadImage
-from support.results import COLUMNS, score_rows
-from support.runs import Run, write_whole
 from support.systems import title_of
+from support.writing import write_whole
 
 ARTICLES = 8
 PICTURES = 6  # of an article; but ConCaps always shows a whole window

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pages.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES
+from pages.rewrite import rewrite
 from sources.material import Document
-from sources.web.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES
-from sources.web.rewrite import rewrite
 from support.console import UserError, notice, printable
 from support.corpus import Picture
-from support.runs import write_whole
+from support.writing import write_whole
 
 SHEETS = (".csv", ".tsv", ".xlsx")
 FORMULA = ("=", "+", "-", "@")

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from lxml.html import HtmlElement
 
+from pages import layout
+from pages.addresses import base_address, locate, page_address
+from pages.blocks import read_blocks
+from pages.markup import HTML_SUFFIXES, BadPage, read_tree
+from sources import collect
 from sources.files import read_text, split_named
-from sources.web import collect, layout
-from sources.web.addresses import base_address, locate, page_address
-from sources.web.blocks import read_blocks
-from sources.web.markup import HTML_SUFFIXES, BadPage, read_tree
 from support.console import UserError, notice
 from support.corpus import Article, CorpusWriter, split_by_hash
 from support.download import Policy

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pages.layout import squeeze
+from pages.markup import BadPage
+from pages.page import SUFFIXES, read_page, scratch
 from sources import table
+from sources.collect import find_pages
 from sources.files import ImageFolder, images_below, names_image, read_text
 from sources.sheets import WORKBOOKS
 from sources.user_files import read_articles
-from sources.web.collect import find_pages
-from sources.web.layout import squeeze
-from sources.web.markup import BadPage
-from sources.web.page import SUFFIXES, read_page, scratch
 from support.console import UserError, notice, printable
 from support.corpus import MAX_LINE_BYTES, Article, Picture
 from support.images import BadImage

@@ -18,7 +18,7 @@ from sources import toy
 from sources.toy_pictures import COLOURS, FINE, SIZE, Pen, strokes
 from support.console import notice, progress
 from support.corpus import Article, Box, CorpusWriter, Picture, write_corpus
-from support.systems import paper_of
+from support.rooms import paper_of
 
 SHOP = Path("corpora/toy-shop")
 ARTICLES = 2600

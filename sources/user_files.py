@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pages.page import SUFFIXES, read_page
+from sources.collect import with_pictures
 from sources.files import read_text
-from sources.web.collect import with_pictures
-from sources.web.page import SUFFIXES, read_page
 from support.console import UserError
 from support.corpus import MAX_LINE_BYTES, Article, Picture, parse_article
 from support.images import BadImage, load_image

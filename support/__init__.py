@@ -1,3 +1,1 @@
 """Chores that know no model."""
-
-from support import moved  # noqa: F401

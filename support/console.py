@@ -98,3 +98,12 @@ def run_command(main: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         notice("Interrupted.")
         sys.exit(130)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_allow_private(parser: argparse.ArgumentParser) -> None:
+    meaning = "also download from this machine and from private networks"
+    parser.add_argument("--allow-private", action="store_true", help=meaning)

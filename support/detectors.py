@@ -9,8 +9,8 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from config import Config
 from support.pretrained import undisturbed
-from support.settings import Config
 
 
 def by_mtcnn(mtcnn: Any, images: list[Image]) -> list[Tensor]:

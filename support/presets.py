@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from config import Config, flag, is_horizontal
 from support.console import UserError, notice
-from support.settings import Config, flag, is_horizontal
 from support.systems import MODELS, NEWS, PARAGRAPH, SYSTEMS, paper_of
 
 PROTOCOL_OF = {model: "coco" if paper_of(model) == "mssrd" else "news" for model in MODELS}

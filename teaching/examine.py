@@ -18,7 +18,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from support.settings import Config
+from config import Config
 from teaching.assignments import ASSIGNMENTS, Part
 from teaching.checks import Checks
 

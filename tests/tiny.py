@@ -12,9 +12,9 @@ import evaluate
 import train
 from coherence import ConCaps
 from encoders import Context, Encoded
+from pipeline.flags import flags
 from sources import toy
 from support.corpus import Corpus, write_corpus
-from support.flags import flags
 from support.presets import preset
 from support.vocabulary import Tokens
 

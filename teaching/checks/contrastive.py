@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 import coherence
+from config import Config
 from data import Batch
-from support.settings import Config
 from teaching.checks import Check, Checks, filled, learns, numbers
 
 WINDOW, ARTICLE = torch.tensor([0, 0, 0, 1, 1, 2, 3]), torch.tensor([5, 5, 5, 9, 9, 5, 2])

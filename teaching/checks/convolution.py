@@ -3,7 +3,7 @@
 import torch
 
 import decoder
-from support.settings import Config
+from config import Config
 from teaching.checks import Check, Checks, filled, learns, numbers
 
 

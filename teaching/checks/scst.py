@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 import mssrd
+from config import Config
 from encoders import Context
-from support.settings import Config
 from teaching.checks import TOKENS, Check, Checks, filled, learns, numbers
 
 REFERENCE = torch.tensor([[3, 4, 5, 2], [6, 7, 2, 0]])

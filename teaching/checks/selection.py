@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import mssrd
+from config import Config
 from encoders import Context
-from support.settings import Config
 from teaching.checks import Check, Checks, learns, numbers
 
 CLAMP, SHIFT = Config(gate="clamp"), Config(gate="shift", gamma=3.0)

@@ -1,0 +1,1 @@
+"""The user's own HTML, Markdown and Word articles, in and out."""

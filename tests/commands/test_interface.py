@@ -1,0 +1,115 @@
+"""`import concaps`, and the promise that a new loss is one function and one line."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from test_train import log
+
+import caption
+import concaps
+import evaluate
+import train
+from pipeline import flags
+from support.console import Parser
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_calls_give_what_the_commands_do(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
+    settings = {"lambdas": (1, 0, 0.5, 0), "mix_layers": False, "device": "cpu"}
+    run = concaps.train(data=tiny.corpus, **tiny.settings(**settings))
+    assert run == "runs/concaps-small-1" and log(Path(run)) == log(
+        tiny.train(tmp_path / "a", **settings)
+    )
+    shutil.copy(tiny.corpus / "images/0000-0.jpg", "-a.jpg")
+    Path("a.html").write_text('<h1>Fair</h1><p>Anna Adler came.</p><img src="-a.jpg">')
+
+    capsys.readouterr()
+    scores = concaps.evaluate(run, split="val", beam=2)
+    captions = concaps.load(Path(run), beam=2).caption("a.html", Path("-a.jpg"))
+    assert capsys.readouterr().out == "" and len(captions) == 2
+    evaluate.main(["--run", run, "--split", "val", "--beam", "2", "--json"])
+    assert scores == json.loads(capsys.readouterr().out)
+    caption.main(["--run", run, "--beam", "2", "--json", "--", "a.html", "-a.jpg"])
+    assert captions == json.loads(capsys.readouterr().out)
+
+
+def test_mistakes_are_exceptions(tiny):
+    for call, message in (
+        (lambda: concaps.train(step=3), "no setting 'step'"),
+        (lambda: concaps.train(help=True), "no setting 'help'"),
+        (lambda: concaps.train(steps=2.5), "invalid int"),
+        (lambda: concaps.train(model="gpt"), "invalid choice"),
+        (lambda: concaps.train(**tiny.settings(data=tiny.corpus, lambdas=[1] * 9)), "too many"),
+        (lambda: concaps.load("nowhere"), "has no best.pt"),
+        (lambda: concaps.load(tiny.concaps_run).caption("none.html"), "does not exist"),
+        (
+            lambda: concaps.load(tiny.concaps_run).caption(
+                tiny.corpus / "images/0000-0.jpg", beam=9
+            ),
+            "load",
+        ),
+    ):
+        with pytest.raises(concaps.UserError, match=message):
+            call()
+
+
+def test_help_shows_a_dozen_flags_and_help_all_the_rest(capsys):
+    shown = []
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            train.main([flag])
+        shown.append(capsys.readouterr().out)
+    assert shown[0].count("\n  --") <= 14 and "--gamma" not in shown[0]
+    assert "--window" in shown[1].partition("\nConCaps:")[2].partition("\nMSSRD:")[0]
+    assert "--gamma" in shown[1].partition("\nMSSRD:")[2]
+
+
+LOSS = """
+def apart_loss(head, true, fake, batch):
+    return mean(F.softplus(head(true) - head(true - fake)) * (true - fake).norm(dim=1))
+
+
+"""
+LINE = '    "apart": Term(apart_loss, states=1, fakes=True),\n'
+SCRIPT = """
+import json, sys, torch, concaps
+settings, old = json.loads(sys.argv[1]), sys.argv[2]
+model = concaps.load(concaps.train(**settings))._loaded[1].model
+states = torch.randn(2, 16)
+assert model.vertical_score(states).all() and not model.horizontal_score(states, states).any()
+assert concaps.load(old).caption(settings["data"] + "/images/0000-0.jpg")
+"""
+
+
+def test_a_new_loss_is_one_function_and_one_line(tiny, tmp_path):
+    ignored = shutil.ignore_patterns(".*", "corpora", "runs", "tests", "docs")
+    copy = shutil.copytree(ROOT, tmp_path / "copy", ignore=ignored)
+    source = (copy / "coherence.py").read_text("utf-8").replace("class Term(", LOSS + "class Term(")
+    (copy / "coherence.py").write_text(source.replace("}\nTERMS", LINE + "}\nTERMS"), "utf-8")
+    settings = tiny.settings(data=str(tiny.corpus), lambdas="1,0,0,0,0.5", out="run", device="cpu")
+    words = [sys.executable, "-c", SCRIPT, json.dumps(settings), tiny.concaps_run]
+    done = subprocess.run(words, cwd=copy, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for line in log(copy / "run"):  # with no fakes made, it would be 0
+        assert line["apart"] > 0.01
+        assert line["loss"] == pytest.approx(line["generation"] + line["apart"] / 2, abs=1e-4)
+
+
+def test_no_flag_of_a_command_is_taken_for_a_setting():
+    def settings(parser):
+        args = parser.parse_known_args(["photo.jpg"])[0]
+        vars(args).update(dict.fromkeys(vars(args), 1))
+        return flags.given(args).keys()
+
+    decoding = Parser()
+    flags.add_decoding_flags(decoding)
+    assert "beam" in settings(decoding)
+    for parser in (caption.make_parser(), flags.evaluation_parser()):
+        assert settings(parser) == settings(decoding)

@@ -1,0 +1,122 @@
+"""The re-decoder behind another captioner."""
+
+import json
+import shutil
+
+import pytest
+
+import caption
+import evaluate
+import train
+from pipeline.examples import examples_of
+from pipeline.flags import flags
+from pipeline.runs import Run
+from sources.captions_file import read_drafts
+from support.console import UserError
+from support.corpus import Corpus
+
+
+@pytest.fixture(autouse=True)
+def no_java(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+def written(run, *more):
+    evaluate.main(["--run", str(run), *map(str, more)])
+    return list(map(json.loads, (run / "test/captions.jsonl").read_text().splitlines()))
+
+
+def captioned(capsys, *words):
+    capsys.readouterr()
+    caption.main(list(map(str, words)))
+    return capsys.readouterr().out
+
+
+def save(file, records):
+    file.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return file
+
+
+@pytest.mark.parametrize("model, protocol", [("concaps", "news"), ("mssrd", "coco")])
+def test_stage_0_is_what_the_frozen_run_writes(tiny, tmp_path, capsys, model, protocol):
+    first = shutil.copytree(getattr(tiny, f"{model}_run"), tmp_path / "first")
+    weights, run = (first / "best.pt").read_bytes(), tmp_path / "run"
+    train.main(flags(tiny.settings(model="mssrd", first_stage=first, scst_steps=1, out=run)))
+    train.main(["--resume", "--out", str(run)])
+    assert (first / "best.pt").read_bytes() == weights
+    assert not any(name.startswith("first.") for name in Run(run).load("best.pt")["model"])
+    own, ours = written(first), written(run)
+    assert [(r["generated"], r["references"]) for r in own] == [
+        (r["stages"][0], r["references"]) for r in ours
+    ]
+    assert json.loads((run / "test/metrics.json").read_text())["protocol"].startswith(protocol)
+
+    picture = tiny.corpus / "images/0000-0.jpg"
+    [alone] = json.loads(captioned(capsys, picture, "--run", first, "--json"))
+    [staged] = json.loads(captioned(capsys, picture, "--run", run, "--json"))
+    assert staged["stages"][::2] == [alone["caption"], staged["caption"]]
+
+    moved = first.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="give --first-stage"):
+        written(run)
+    assert written(run, "--first-stage", moved) == ours
+    assert "not trained behind" not in capsys.readouterr().err
+    other = tiny.mssrd_run if model == "concaps" else tiny.concaps_run
+    written(run, "--first-stage", other)
+    assert "not trained behind" in capsys.readouterr().err
+
+
+def test_drafts_from_a_file_are_read_and_learned_from(tiny, tmp_path, capsys):
+    examples = [e for article in Corpus(tiny.corpus) for e in examples_of(article, tiny.corpus)]
+    drafts = {e.id: f"Zebra: {e.picture.description}" for e in examples}
+    file = save(tmp_path / "d.jsonl", ({"id": k, "generated": v} for k, v in drafts.items()))
+    settings = {"model": "mssrd", "drafts": file, "scst_steps": 0, "redecoder": "attention"}
+    run = tiny.train(tmp_path / "run", **settings)
+    assert all(record["stages"][0] == drafts[record["id"]] for record in written(run))
+
+    def first_loss(run):
+        return json.loads((run / "log.jsonl").read_text().splitlines()[0])["loss"]
+
+    save(file, ({"image": e.picture.path, "generated": "Zebra:"} for e in examples))
+    assert first_loss(tiny.train(tmp_path / "other", **settings)) != first_loss(run)
+
+    picture = shutil.copy(tiny.corpus / "images/0000-0.jpg", tmp_path / "new.jpg")
+    with pytest.raises(UserError, match="no draft for .*new.jpg"):
+        captioned(capsys, picture, "--run", run)
+    new = save(tmp_path / "new.jsonl", [{"id": "new.jpg", "generated": ""}])
+    shown = captioned(
+        capsys, picture, "--run", run, "--drafts", new, "--report", tmp_path / "r.html"
+    )
+    assert [line.split(":")[0].strip() for line in shown.splitlines()[1:]] == [
+        f"stage {i}" for i in range(3)
+    ]
+
+
+@pytest.mark.parametrize(
+    "record, cause",
+    [
+        ({"id": 1, "generated": "Again."}, "line 2: '1' has a draft already"),
+        ({"generated": "Whose?"}, 'line 2: there is no "id"'),
+        ({"id": 2, "generated": None}, 'line 2: there is no "generated"'),
+        ([], 'line 2: there is no "generated"'),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, record, cause):
+    with pytest.raises(UserError, match=cause):
+        read_drafts(save(tmp_path / "d.jsonl", [{"id": "1", "generated": "A dog."}, record]))
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ({"first_stage": "nowhere"}, "has no best.pt"),
+        ({"drafts": "nowhere"}, "not a file"),
+        ({"drafts": "a", "first_stage": "b"}, "leave one of them out"),
+        ({"drafts": "a", "stages": 0}, "give 1 or more"),
+        ({"drafts": "a", "model": "concaps"}, "is for --model mssrd"),
+    ],
+)
+def test_a_mistake_leaves_no_run(tiny, tmp_path, settings, cause):
+    with pytest.raises(UserError, match=cause):
+        tiny.train(tmp_path / "run", **{"model": "mssrd"} | settings)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,360 @@
+import base64
+import io
+import json
+import shutil
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, product
+from statistics import fmean
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import tiny as stand_ins
+import torch
+import torch.nn.functional as F
+from lxml import html
+from PIL import Image
+
+import caption
+import pipeline.mssrd
+import report.page
+from pipeline.examples import examples_of
+from pipeline.runs import Run
+from pipeline.trained import load_captioner
+from report import curves, traces
+from support.console import UserError
+from support.corpus import Article, Corpus, Picture, article_record
+from support.entities import load_tagger
+
+CPU = torch.device("cpu")
+HOSTILE = """</script><script>alert(1)</script> "><img src=x onerror='alert(2)'> {{ 7*7 }} {% x"""
+
+
+@pytest.fixture(scope="module")
+def concaps(tiny):
+    return load_captioner(Run(tiny.concaps_run), CPU, beam=3, span=0)
+
+
+@pytest.fixture(scope="module")
+def mssrd(tiny):
+    return load_captioner(Run(tiny.mssrd_run), CPU)
+
+
+@pytest.fixture(scope="module")
+def articles(tiny):
+    return [examples_of(article, tiny.corpus) for article in Corpus(tiny.corpus)]
+
+
+@pytest.fixture(scope="module")
+def window(articles):
+    return max(articles, key=len)[:3]
+
+
+@pytest.fixture
+def baseline(concaps):
+    config = SimpleNamespace(model="show-attend-tell", preset="small")
+    return SimpleNamespace(config=config, setup=concaps.setup)
+
+
+@pytest.fixture
+def page(tmp_path):
+    """The parsed report. Its run folder has no log unless the test writes one."""
+
+    def write(captioner, articles, records=None, **more):
+        records = records or caption.records_of(captioner, articles, None)
+        report.page.write_report(
+            tmp_path / "r.html", captioner, articles, records, Run(tmp_path), **more
+        )
+        return html.parse(tmp_path / "r.html").getroot()
+
+    return write
+
+
+def said(element):
+    return " ".join(element.text_content().split())
+
+
+def weights(elements):
+    return [float(element.get("style").removeprefix("--w:")) for element in elements]
+
+
+def article_of(folder, *blocks, title=""):
+    return examples_of(Article("a", "test", title, blocks), folder)
+
+
+@torch.no_grad()
+def test_the_attention_weights_give_the_attentions_own_output():
+    model, _ = stand_ins.concaps()
+    memory, x = model.remember(stand_ins.encoded(4)), torch.randn(4, 2, 5, 16)
+    for name, look in model.decoder.layers[0].cross.items():
+        source = memory[0][name]
+        heads = traces.attention_weights(look, x, source) @ source.values
+        ours = look.output(heads.transpose(1, 2).flatten(2)).view_as(x)
+        torch.testing.assert_close(ours, look(x, source))
+
+
+@pytest.mark.parametrize("prompt", [(0,), (2, 0)])
+@torch.no_grad()
+def test_a_tokens_attention_is_that_of_the_step_which_predicts_it(prompt):
+    model, _ = stand_ins.concaps(stand_ins.TOKENS._replace(prompt=prompt), dropout=0)
+    memory, tokens = traces.one_image(model.remember(stand_ins.encoded(4)), 1), [5, 6, 7]
+    found = traces.attention(model.decoder, memory, tokens)
+    assert not any(module._forward_hooks for module in model.modules())
+
+    real, calls = F.scaled_dot_product_attention, []
+
+    def watched(queries, keys, values, mask, dropout):
+        identity = torch.eye(keys.shape[2]).expand(*keys.shape[:2], -1, -1)
+        calls.append(real(queries, keys, identity, mask)[0, :, -1, mask.flatten()])
+        return real(queries, keys, values, mask, dropout)
+
+    with mock.patch.object(F, "scaled_dot_product_attention", watched):
+        model.train()  # on a CPU, only training uses PyTorch's kernel
+        model.decoder(torch.tensor([[[*prompt, *tokens[:2]]]]), memory)
+    for i, name in enumerate(memory[0]):
+        torch.testing.assert_close(found[name][2], torch.cat(calls[i::4]).mean(0))
+
+
+def test_byte_pairs_are_joined_into_words(tiny):
+    pieces = tiny.tokenizer.encode("Zoë Quixote,\nin 東京")
+    words = [word for word, _ in traces.whole_words(tiny.tokenizer, pieces)]
+    assert words == ["<s>", "Zoë", " Quixote,", "\nin", " 東京", "</s>"]
+
+
+def test_the_scores_shown_explain_the_choice(tiny, window):
+    settings = {"caption_beam": 27, "vertical_weight": 2.0, "horizontal_weight": 30.0}
+    captioner = load_captioner(Run(tiny.concaps_run), CPU, beam=3, **settings)
+    captions = captioner.captions([window], "two-level")
+    trace = traces.trace_window(captioner, window, captions["two-level"])
+    model, (_, found, _) = captioner.model, captioner.search([window])
+
+    @torch.no_grad()
+    def total(path):
+        states = found.states[[0, 1, 2], path]
+        pairs = model.horizontal_score(states[[0, 0, 1]], states[[1, 2, 2]])
+        single = found.scores[[0, 1, 2], path] + 2 * model.vertical_score(states)
+        return (single.mean() + 30 * pairs.mean()).item()
+
+    best = max(total(list(path)) for path in product(range(3), repeat=3))
+    assert trace.chosen.total == pytest.approx(best, abs=1e-4)
+    assert trace.plain.total == pytest.approx(total([0, 0, 0]), abs=1e-4)
+    chosen = [each[i] for each, i in zip(trace.candidates, trace.chosen.choices)]
+    assert [each.text for each in chosen] == captions["two-level"]
+    assert [each[0].text for each in trace.candidates] == captions["beam"]
+    for score in ("generation", "vertical", "horizontal"):
+        mean = fmean(getattr(each, score) for each in chosen)
+        assert mean == pytest.approx(getattr(trace.chosen, score))
+    for gaze, text in zip(trace.gazes, captions["two-level"]):
+        assert gaze.words == text.split()
+        assert [sum(row) for row in chain(*gaze.weights.values())] == pytest.approx(
+            [1] * 4 * len(gaze.words), abs=1e-5
+        )
+
+
+def test_concaps_shows_the_search_and_the_first_entity_with_no_script(tiny, concaps, window, page):
+    records = caption.records_of(concaps, [window], None)
+    train = (article for article in Corpus(tiny.corpus) if article.split == "train")
+    truth = next(p.caption for a in train for p in a.pictures if p.caption.startswith("The "))
+    records[0] |= {"generated": truth, "references": [truth]}
+    tagger = load_tagger(tiny.tagger)
+    names = [truth[start:end] for start, end, _ in tagger.tag([truth])[0].entities]
+    root = page(concaps, [window], records, tagger=tagger)
+    assert len(root.find_class("candidate")) == 9 and len(root.find_class("chosen")) == 3
+    assert window[0].article.paragraphs[0] in said(root.find_class("story")[0])
+    texts, panel = root.find_class("texts")[0], root.find_class("attention")[0]
+    assert list(map(said, texts.find_class("label"))) == ["reference", "plain beam", "two-level"]
+    assert list(map(said, texts[0].iter("mark"))) == names
+
+    [word] = panel.xpath(".//button[@aria-pressed='true']")
+    assert word.text.strip(".,") == names[0].split()[0]
+    assert weights(panel.find_class("image")[0]) == list(map(int, word.get("data-image")))
+    assert weights(panel.find_class("text")[0]) == list(map(int, word.get("data-text")))
+    for part in ("faces", "objects"):
+        boxes = panel.xpath(f".//g[@class='{part}']/rect")
+        assert weights(boxes) == list(map(int, word.get(f"data-{part}").split()))[1:]
+        corners = [(int(box.get("x")), int(box.get("y"))) for box in boxes]
+        given = getattr(window[0].picture, part)
+        assert corners == [(max(0, round(x)), max(0, round(y))) for x, y, _, _ in given]
+
+
+def test_greedy_captions_get_attention_and_no_search(concaps, window, page):
+    records = caption.records_of(concaps, [window], "greedy")
+    root = page(concaps, [window], records)
+    assert not root.find_class("candidate") and root.find(".//mark") is None
+    words = [[button.text for button in p.iter("button")] for p in root.find_class("words")]
+    assert words == [record["generated"].split() for record in records]
+
+
+def test_changed_articles_come_first_and_only_those_shown_are_decoded(concaps, articles, page):
+    articles = [article[:1] for article in articles]
+    records = caption.records_of(concaps, articles, "beam")
+    records = [record | {"beam": record["generated"]} for record in records]
+    records[11]["beam"] = "Another caption."
+    with mock.patch.object(concaps, "search", wraps=concaps.search) as search:
+        root = page(concaps, articles, records)
+    assert search.call_count == len(root.findall(".//article")) == report.page.ARTICLES
+    assert "Another caption." in said(root.find(".//article"))
+    assert "Showing 8 of 14" in said(root) and "text of 1 of 14" in said(root)
+
+
+def test_a_huge_article_is_cut_around_its_change(tiny, concaps, window, page):
+    blocks = chain(*((f"Part{i} " + "word " * 90, window[0].picture) for i in range(60)))
+    records = [{"generated": "A kite.", "beam": "A kite."} for _ in range(60)]
+    records[40]["beam"] = "A ball."
+    root = page(concaps, [article_of(tiny.corpus, *blocks)], records)
+    story = said(root.find_class("story")[0])
+    assert len(root.findall(".//image")) == 6 and "Showing 6 of its 60" in said(root)
+    assert "[Picture 41]" in story and len(story.split()) < report.page.ARTICLE_WORDS + 30
+
+
+def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
+    used, select = [], mssrd.model.again.select
+
+    def watched(*inputs):
+        used.append(select(*inputs))
+        return used[-1]
+
+    with mock.patch.object(mssrd.model.again, "select", watched):
+        records = caption.records_of(mssrd, [window[:1]], None)
+    root = page(mssrd, [window[:1]], records)
+    assert len(used) == 2 and all(text in said(root) for text in records[0]["stages"])
+    for step, selection in zip(root.find_class("step"), used, strict=True):
+        words, regions = selection.words[0].tolist(), selection.regions[0].tolist()
+        assert weights(step.find_class("gate")) == pytest.approx(words + regions, abs=0.0051)
+        assert weights(step.iter("rect"))[::-1] == pytest.approx(regions, abs=0.0051)
+
+
+def test_edits_between_stages():
+    edits = report.page.edits(["a", "red", "ball"], ["a", "blue", "ball", "flies"])
+    assert [(kind, *words) for kind, words in edits] == [
+        ("same", "a"),
+        ("del", "red"),
+        ("ins", "blue"),
+        ("same", "ball"),
+        ("ins", "flies"),
+    ]
+
+
+@pytest.mark.parametrize("boxes", [0, 5])
+def test_regions_with_no_image_file(mssrd, page, tmp_path, boxes):
+    arrays = {"regions": np.random.default_rng(0).random((5, mssrd.setup.widths["regions"]))}
+    np.savez(tmp_path / "a.npz", **arrays | ({"boxes": [[1, 2, 30, 40]] * 5} if boxes else {}))
+    captioner = pipeline.mssrd.Captioner(mssrd.inputs, replace(mssrd.setup, brought=["regions"]))
+    root = page(captioner, [article_of(tmp_path, Picture(features="a.npz"))])
+    step = root.find_class("step")[0]
+    assert len(step.find_class("region")) == 5 and len(step.find_class("box")) == boxes
+    assert "No image file" in said(root) and root.find(".//use") is None
+
+
+def test_a_run_with_no_re_decoding_has_no_gates(mssrd, window, page):
+    inputs = pipeline.mssrd.Inputs(replace(mssrd.config, stages=0), CPU)
+    root = page(pipeline.mssrd.Captioner(inputs, mssrd.setup), [window])
+    assert "stage 0" in said(root) and "no gates" in said(root) and not root.find_class("gate")
+
+
+def test_scores_and_curves_of_any_captioner(tiny, baseline, window, page, tmp_path):
+    shutil.copy(tiny.mssrd_run / "log.jsonl", tmp_path)
+    result = {"cider": 2.0, "meteor": None, "data": "toy", "split": "val", "synthetic": True}
+    result |= {"notes": ["No Java."], "stages": [{"cider": 1.234}, {"cider": 2.0}]}
+    records = [{"generated": "A kite.", "references": ["A ball."]}]
+    root = page(baseline, [window[:1], []], records, result=result)
+    rows = [list(map(said, row)) for row in root.iter("tr")]
+    assert rows == [["", "METEOR", "CIDEr"], ["stage 0", "–", "1.23"], ["stage 1", "–", "2.00"]]
+    for fact in ("synthetic corpus", "corpus toy", "split val", "No Java.", "generated A kite."):
+        assert fact in said(root)
+    assert {"validation CIDEr", "SCST rewards"} < set(map(said, root.iter("figcaption")))
+
+
+def test_a_long_log_is_binned_and_its_faults_are_skipped(tmp_path):
+    log = tmp_path / "log.jsonl"
+    assert curves.read_charts(log) == {}
+    entries = [
+        {"step": step, "phase": "cross-entropy" if step <= 9990 else "scst", "loss": step / 2}
+        for step in range(1, 10_001)
+    ]
+    entries[4999]["val_cider"], entries[5000]["loss"] = 7.0, None
+    log.write_text("".join(json.dumps(entry) + "\n" for entry in entries) + '{"step": 10001, "lo')
+    charts = curves.read_charts(log)
+    points = charts["loss (cross-entropy)"]["loss"]
+    assert curves.POINTS / 2 < len(points) <= curves.POINTS
+    assert all(loss == pytest.approx(step / 2) for step, loss in points)
+    assert charts["loss (scst)"] == {"loss": [(9995.5, 4997.75)]}
+    assert charts["validation CIDEr"] == {"val_cider": [(5000, 7.0)]}
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd", "baseline"])
+def test_text_stays_text_and_nothing_is_fetched(request, tiny, window, page, tmp_path, model):
+    name = "<script>'\"{{ 7*7 }}.jpg"
+    shutil.copy(window[0].source.file, tmp_path / name)
+    picture = replace(window[0].picture, path=name, credit=HOSTILE)
+    root = page(
+        request.getfixturevalue(model),
+        [article_of(tmp_path, HOSTILE, picture, title=HOSTILE)],
+        [{"generated": HOSTILE, "beam": HOSTILE, "references": [HOSTILE]}],
+        result={"system": HOSTILE, "data": HOSTILE, "cider": 1.0, "notes": [HOSTILE]},
+        tagger=load_tagger(tiny.tagger),
+    )
+    assert said(root.find(".//h3")) == HOSTILE and name in said(root.findall(".//h4")[-1])
+    assert f"reference {HOSTILE}" in said(root) and not root.xpath("//@onerror")
+    assert ["alert" in script.text for script in root.iter("script")] == [False] * (
+        model == "concaps"
+    )
+    assert all(link.startswith(("data:image/", "#")) for link in root.xpath("//@src | //@href"))
+
+
+def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, capsys):
+    Image.new("RGB", (900, 300), "red").save(tmp_path / "red.png")
+    file, out, run = tmp_path / "a.json", tmp_path / "r.html", tiny.concaps_run
+    out.write_bytes(report.page.SIGNATURE)
+    capsys.readouterr()
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/red.png"
+        picture = Picture(url=url, caption="SECRET", faces=(), objects=())
+        file.write_text(json.dumps(article_record(Article("a", "test", "", (picture,)))))
+        caption.main(
+            [
+                str(file),
+                "--run",
+                str(run),
+                "--fetch",
+                "--allow-private",
+                "--json",
+                "--report",
+                str(out),
+            ]
+        )
+        server.shutdown()
+    [result], root = json.loads(capsys.readouterr().out), html.parse(out).getroot()
+    assert result["caption"] in said(root.find_class("chosen")[0]) and url in said(root)
+    assert "SECRET" not in said(root) and "reference" not in said(root)
+    jpeg = base64.b64decode(root.find(".//image").get("href").split(",")[1])
+    assert Image.open(io.BytesIO(jpeg)).size == (440, 147)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("nowhere/r.html", "not in a folder"),
+        (".", "not a file"),
+        ("a.html", "one of the files"),
+        ("link.html", "one of the files"),
+        ("a.jpg", "not a report"),
+    ],
+)
+def test_a_bad_report_path_fails_before_the_run_is_sought(tmp_path, name, cause):
+    (tmp_path / "a.html").write_text('<p>Words.</p><img src="a.jpg">')
+    Image.new("RGB", (300, 300)).save(tmp_path / "a.jpg")
+    (tmp_path / "link.html").symlink_to("a.html")
+    with pytest.raises(UserError, match=cause):
+        caption.main([str(tmp_path / "a.html"), "--run", "none", "--report", str(tmp_path / name)])
+
+
+def test_a_missing_tagger_is_a_notice(concaps, capsys):
+    assert caption.tagger_if_any(replace(concaps.config, ner="no_such_pipeline")) is None
+    assert "marks no entities" in capsys.readouterr().err

@@ -1,0 +1,128 @@
+import hashlib
+
+import lxml.html
+import pytest
+
+from pages.markup import decode
+from pages.page import read_page
+from sources import dailymail
+from support.console import UserError
+from support.corpus import Corpus, split_by_hash, write_corpus
+
+OLD = """<meta http-equiv="Content-Type" content="text/html; charset=iso-8859-1">
+<title>Ferry | Mail Online</title><img src="/masthead.jpg">
+<div id="js-article-text" class="article-text"><h1>The ferry’s £5 fare</h1>
+<ul><li>A summary</li></ul><p>By <a class="author" href="/ann">Ann Lee</a></p>
+<p><font>It left<br>at dawn.</font></p><p><b>Scroll down for video</b></p>
+<div class="thinCenter"><img src="/i/map.jpg" class="blkBorder"></div>
+<div class="thinFloatRHS"><img src="/i/a.jpg"><p class="imageCaption">Early: The quay</p></div>
+<p>Gulls followed.<div class="relatedItems"><h4>More...</h4><img src="/i/teaser.jpg"></div></p>
+<div class="thinArtSplitter">
+  <div class="splitLeft"><img src="/i/b.jpg"></div>
+  <div class="splitRight"><img src="/i/c.jpg"></div><div class="clear"></div>
+</div><p class="imageCaption">Two masts</p>
+<div id="reader-comments"><img src="/i/reader.jpg"><p>I was there, and it was cold.</p></div>
+</div>""".encode("cp1252")
+
+NEW = """<div id="js-article-text" class="article-text wide"><h2>The ferry’s £5 fare</h2>
+<ul class="mol-bullets-with-font"><li>A summary</li></ul><p class="byline-plain">By Ann Lee</p>
+<div itemprop="articleBody"><p>It left at dawn.</p>
+<div class="artSplitter mol-img-group"><div class="mol-img"><div class="image-wrap">
+  <img src="data:image/gif;base64,R0lG" data-src="/i/a.jpg" class="blkBorder img-share"></div>
+  <noscript><img src="/i/a.jpg"></noscript></div><p class="imageCaption">Early: The quay</p></div>
+<div class="moduleFull mol-video"><img src="/i/still.jpg"><p>A film of something else</p></div>
+<blockquote class="twitter-tweet"><p>A post</p></blockquote>
+<div class="art-ins mol-factbox"><p>Gulls followed.</p><div class="adHolder">Advertisement</div>
+<div class="mol-img-group">
+  <div class="splitLeft"><img data-src="/i/b.jpg"><noscript><img src="/i/b.jpg"></noscript></div>
+  <div class="splitRight"><img data-src="/i/c.jpg"><noscript><img src="/i/c.jpg"></noscript></div>
+  <p class="imageCaption">Two masts</p></div></div></div>
+<div class="column-content"><h1>Share this</h1></div></div>""".encode()
+
+
+@pytest.mark.parametrize("page", [OLD, NEW], ids=["old", "new"])
+def test_layouts(tmp_path, page):
+    (tmp_path / "page.html").write_bytes(page)
+    article, _ = dailymail.read_article(tmp_path / "page.html")
+    assert article.title == "The ferry’s £5 fare"
+    assert [b if isinstance(b, str) else (b.url, b.caption) for b in article.blocks] == [
+        "It left at dawn.",
+        (dailymail.SITE + "i/a.jpg", "Early: The quay"),
+        "Gulls followed.",
+        (dailymail.SITE + "i/b.jpg", "Two masts"),
+        (dailymail.SITE + "i/c.jpg", "Two masts"),
+    ]
+
+
+def test_the_general_reader_knows_the_layout_and_keeps_uncaptioned_pictures(tmp_path):
+    (tmp_path / "page.html").write_bytes(OLD)
+    article = read_page(tmp_path / "page.html")
+    assert article.paragraphs == ["It left at dawn.", "Gulls followed."]
+    assert [p.caption for p in article.pictures] == ["", "Early: The quay", *["Two masts"] * 2]
+
+
+def splits_of(downloads, url_lists=None):
+    out = downloads.parent / "corpus"
+    with write_corpus(out, overwrite=True) as writer:
+        dailymail.build(writer, downloads, url_lists, images=False)
+    return {article.id: article.split for article in Corpus(out)}
+
+
+def archived(number):
+    return f"http://archive.example/web/2015id_/{dailymail.SITE}news/article-{number}/Ferry.html"
+
+
+@pytest.mark.parametrize("prefix", ["", "url_lists/dailymail_"])
+def test_splits_come_from_the_url_lists(tmp_path, prefix, capsys):
+    downloads = tmp_path / "downloads"
+    downloads.mkdir()
+    (tmp_path / "url_lists").mkdir()
+    for number, name in enumerate(["training", "validation", "test"]):
+        text = f"\ufeff{archived(number)}\r\n{archived(number + 10)}\r\n"
+        (tmp_path / f"{prefix}wayback_{name}_urls.txt").write_bytes(text.encode())
+    names = [hashlib.sha1(archived(number).encode()).hexdigest() for number in range(3)]
+    expected = dict(
+        zip([*names, "article-11", "unlisted"], ["train", "val", "test", "val", "train"])
+    )
+    for name in expected:
+        (downloads / f"{name}.html").write_bytes(NEW)
+    link = f'<link rel="canonical" href="{dailymail.SITE}news/article-12/Renamed.html">'
+    (downloads / "saved.html").write_bytes(link.encode() + NEW)
+    assert splits_of(downloads) == expected | {"saved": "test"}
+    assert "1 article(s) are in no URL list" in capsys.readouterr().err
+
+
+def test_without_a_listed_page_a_hash_decides(tmp_path, capsys):
+    downloads = tmp_path / "downloads"
+    downloads.mkdir()
+    for name in "abcdefgh":
+        (downloads / f"{name}.html").write_bytes(NEW)
+    with pytest.raises(UserError, match="has no URL list"):
+        splits_of(downloads, tmp_path)
+    for _ in range(2):
+        assert splits_of(downloads) == {name: split_by_hash(name) for name in "abcdefgh"}
+        assert "not the paper's splits" in capsys.readouterr().err
+        (tmp_path / "wayback_test_urls.txt").write_text(archived(1))
+
+
+def test_real_pages_against_their_picture_blocks(outside_data):
+    pages = sorted((outside_data / "dailymail" / "pages").glob("*.html"))
+    assert len(pages) == 12
+    for page in pages:
+        tree = lxml.html.fromstring(decode(page.read_bytes()).encode("ascii", "xmlcharrefreplace"))
+        expected = [
+            (image.get("data-src") or image.get("src"), " ".join(caption.text_content().split()))
+            for caption in tree.find_class("imageCaption")
+            for image in caption.xpath("..//img[not(parent::noscript)]")
+        ]
+        article, _ = dailymail.read_article(page)
+        assert [(picture.url, picture.caption) for picture in article.pictures] == expected
+        text = " ".join(article.paragraphs)
+        assert article.title and len(text) > 1000
+        assert not any(picture.caption in text for picture in article.pictures)
+
+
+def test_real_url_lists(outside_data):
+    lists = dailymail.find_url_lists(outside_data / "dailymail" / "pages", None)
+    splits = [split for key, split in dailymail.read_splits(lists).items() if len(key) == 40]
+    assert (splits.count("val"), splits.count("test")) == (500, 500)
