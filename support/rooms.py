@@ -22,7 +22,7 @@ STEERING = (  # of ConCaps's search
     *("--length-share", "--match-weight", "--keyword-weight", "--quote"),
 )
 
-# For each part that can be replaced: what asks for it, and the module, or module:name, that answers.
+# For each part that can be replaced: what asks for it, and the module or module:name that answers.
 # Where a run has several of these flags, the first one decides.
 PARTS = {
     "pipeline": {  # a module with the classes Inputs, Captioner and Training
