@@ -17,29 +17,27 @@ Departures from the paper:
 - With `--add-words`, the heads read a caption's words beside that state: `Decoder.summary`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from config import Coherence
 from data import Batch
 from decoder import Decoder, Memory, generation_loss
 from encoders import ContextEncoder, Encoded
-from support.console import UserError
-from support.presets import Config
-from support.products import Linear
 from support.vocabulary import Tokens
 
 
 class Head(nn.Module):
     """A two-layer MLP from one or two states to a logit. One layer could not compare two states."""
 
-    def __init__(self, config: Config, states: int) -> None:
+    def __init__(self, config: Coherence, states: int) -> None:
         super().__init__()
-        self.hidden = Linear(states * config.width, config.head_width)
-        self.output = Linear(config.head_width, 1)
+        self.hidden = nn.Linear(states * config.width, config.head_width)
+        self.output = nn.Linear(config.head_width, 1)
         if states == 2:
             # Start as a distance, -Σ |v| · relu(w · (a - b)). From random weights, a head gets
             # almost no gradient towards comparing its inputs, and can stay at chance for good.
@@ -124,14 +122,12 @@ COHERENCE = {
 TERMS = ("generation", *COHERENCE)  # in the order of --lambdas
 
 
-def weights(config: Config) -> dict[str, float]:
+def weights(config: Coherence) -> dict[str, float]:
     """The λ of each term that is on. Terms past the end of --lambdas are off."""
-    if len(config.lambdas) > len(TERMS):
-        raise UserError(f"--lambdas has too many weights; give one each for {', '.join(TERMS)}")
     return {name: weight for name, weight in zip(TERMS, config.lambdas) if weight}
 
 
-def reads_fakes(config: Config) -> bool:
+def reads_fakes(config: Coherence) -> bool:
     return any(term.fakes for name, term in COHERENCE.items() if name in weights(config))
 
 
@@ -142,18 +138,23 @@ def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
 
 
 class ConCaps(nn.Module):
-    """The decoder, and a head for each coherence term whose weight is above 0."""
+    """The decoder, and a head for each coherence term whose weight is above 0.
+
+    `widths` are those of the four contexts. The decoder attends to all but the `unused`.
+    """
 
     def __init__(
-        self, config: Config, tokens: Tokens, widths: dict[str, int], text_states: int
+        self,
+        config: Coherence,
+        tokens: Tokens,
+        widths: dict[str, int],
+        text_states: int,
+        unused: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.lambdas, self.reads_fakes = weights(config), reads_fakes(config)
         self.contexts = ContextEncoder(text_states, widths)
-        kept = {"faces": config.max_faces, "objects": config.max_objects}
-        used = {
-            name: n for name, n in widths.items() if kept.get(name, 1) or not config.drop_unused
-        }
+        used = {name: width for name, width in widths.items() if name not in unused}
         self.decoder = Decoder(config, tokens, used)
         self.contexts.no_face.requires_grad_("faces" in used)
         self.contexts.no_object.requires_grad_("objects" in used)
@@ -161,6 +162,7 @@ class ConCaps(nn.Module):
         self.heads = nn.ModuleDict({name: Head(config, COHERENCE[name].states) for name in on})
 
     def remember(self, encoded: Encoded) -> Memory:
+        """The four contexts, as the keys and values that the decoder attends to."""
         return self.decoder.remember(self.contexts(encoded))
 
     def forward(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
@@ -196,18 +198,3 @@ class ConCaps(nn.Module):
 
     def heads_of(self, states: int) -> list[nn.Module]:
         return [head for name, head in self.heads.items() if COHERENCE[name].states == states]
-
-
-# The pairs of the three masks, listed as rows of (i, j).
-
-
-def positive_pairs(window: Tensor) -> Tensor:
-    return positive_mask(window).nonzero()
-
-
-def fake_pairs(window: Tensor, has_fake: Tensor) -> Tensor:
-    return fake_mask(window, has_fake).nonzero()
-
-
-def stranger_pairs(article: Tensor) -> Tensor:
-    return stranger_mask(article).nonzero()

@@ -1,4 +1,4 @@
-"""What ConCaps learns from: the text around an image, fake captions and window batches.
+"""ConCaps eq. 1 and §3.5, what it learns from: the text around an image, fakes and batches.
 
 An example is an image, its article and its caption. `support/corpus.py` reads them from disk.
 Here, all chance comes from a `Random` that the seed and the batch decide.
@@ -15,17 +15,17 @@ Departures from the paper:
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count, islice, zip_longest
+from itertools import count, islice
 from random import Random
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from support.corpus import Article
 from support.entities import Span
 from support.sentences import sentences
+from support.tensors import pad_rows
 from support.vocabulary import Tokens
 
 FAKED_TYPES = ("PERSON", "ORG", "GPE", "DATE")
@@ -57,18 +57,6 @@ def centred_text(article: Article, position: int, encode: Encode, limit: int) ->
     left, right = list(islice(before, room)), list(islice(after, room))
     left = left[: max(room // 2, room - len(right))]  # a short side gives its share to the other
     return title + left[::-1] + right[: room - len(left)]
-
-
-def nearest_text(article: Article, position: int, encode: Encode, limit: int) -> list[int]:
-    """Beyond the paper: the paragraph before the picture, the title, then the others outwards.
-
-    BART tends to copy the start of its input, so that is where the likeliest source belongs.
-    """
-    before, after = (paragraphs(article, position, way) for way in (-1, +1))
-    first = [next(before, ""), without_captions(article.title, article)]
-    parts = filter(None, chain(first, chain.from_iterable(zip_longest(after, before))))
-    tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
-    return list(islice(tokens, limit))
 
 
 def paragraphs(article: Article, position: int, way: int) -> Iterator[str]:
@@ -169,7 +157,3 @@ def make_batch(
         window=torch.arange(len(groups)).repeat_interleave(sizes),
         article=torch.tensor([group.article for group in groups]).repeat_interleave(sizes),
     )
-
-
-def pad_rows(rows: Iterable[Sequence[int]], pad: int) -> Tensor:
-    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=pad)

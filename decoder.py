@@ -16,9 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from encoders import Context
-from support.presets import Config
-from support.products import Linear, linear
+from config import Transformer
+from support.tensors import Context
 from support.vocabulary import Tokens
 
 KERNELS = (3, 7, 15, 31)  # taps in the first, second, third and any later layer
@@ -34,18 +33,17 @@ class Keys(NamedTuple):
 
 Memory = list[dict[str, Keys]]  # for each layer, the four contexts by name
 Past = list[Tensor]  # for each layer, what its mixer keeps of the tokens so far: (B, N, t, ·)
-Start = Tensor | int | None  # how many tokens so far
 
 
 class Attention(nn.Module):
     """Multi-head attention: softmax(q·k / √d) · v."""
 
-    def __init__(self, config: Config, source_width: int) -> None:
+    def __init__(self, config: Transformer, source_width: int) -> None:
         super().__init__()
         self.heads, self.dropout = config.heads, config.dropout
-        self.query = Linear(config.width, config.width)
-        self.key_value = Linear(source_width, 2 * config.width)
-        self.output = Linear(config.width, config.width)
+        self.query = nn.Linear(config.width, config.width)
+        self.key_value = nn.Linear(source_width, 2 * config.width)
+        self.output = nn.Linear(config.width, config.width)
 
     def split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, S, D) -> (B, H, S, D/H)
@@ -53,45 +51,35 @@ class Attention(nn.Module):
     def attend(self, x: Tensor, source: Keys) -> Tensor:
         """(B, queries, D) -> the same shape."""
         queries, dropout = self.split_heads(self.query(x)), self.dropout if self.training else 0.0
-        if self.training or not x.is_cpu:
-            heads = F.scaled_dot_product_attention(queries, *source, dropout)
-        else:  # the same, spelt out: for the few queries of a search, a CPU does this twice as fast
-            scores = (queries / queries.shape[-1] ** 0.5) @ source.keys.transpose(2, 3)
-            heads = scores.masked_fill(~source.mask, -torch.inf).softmax(-1) @ source.values
+        heads = F.scaled_dot_product_attention(queries, *source, dropout)
         return self.output(heads.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(Attention):
-    def __init__(self, config: Config, source_width: int, reach: int = 0) -> None:
-        super().__init__(config, source_width)
-        self.reach = reach  # the most tokens that its past holds; 0 is no limit
-
-    def forward(self, x: Tensor, past: Tensor | None, start: Start = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """ConCaps eq. 3 as printed: each token attends to itself and to those before it."""
         seen = self.key_value(x)  # (B, N, T, 2D)
         if past is not None:
             seen = torch.cat([past, seen], 2)
         new, total = x.shape[2], seen.shape[2]
         causal = torch.ones(new, total, dtype=torch.bool, device=x.device).tril(total - new)
-        if start is not None:  # all of the past but its last `start` tokens is padding
-            causal &= torch.arange(total, device=x.device) >= total - new - start
         keys, values = map(self.split_heads, seen.flatten(0, 1).chunk(2, -1))
         y = self.attend(x.flatten(0, 1), Keys(keys, values, causal))
-        return y.view_as(x), seen[:, :, -self.reach :]
+        return y.view_as(x), seen
 
 
 class DynamicConvolution(nn.Module):
     """What the authors ran in place of self-attention."""
 
-    def __init__(self, config: Config, taps: int) -> None:
+    def __init__(self, config: Transformer, taps: int) -> None:
         super().__init__()
         self.heads, self.taps, self.reach = config.heads, taps, taps - 1
-        self.input = Linear(config.width, 2 * config.width)
-        self.kernel = Linear(config.width, config.heads * taps, bias=False)
-        self.output = Linear(config.width, config.width)
+        self.input = nn.Linear(config.width, 2 * config.width)
+        self.kernel = nn.Linear(config.width, config.heads * taps, bias=False)
+        self.output = nn.Linear(config.width, config.width)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x: Tensor, past: Tensor | None, start: Start = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """ConCaps eq. 3, by convolution: each token chooses weights for the last K tokens."""
         x = F.glu(self.input(x))  # (B, N, T, D)
         seen = F.pad(x, (0, 0, self.reach, 0)) if past is None else torch.cat([past, x], 2)
@@ -125,7 +113,7 @@ class CrossAttention(Attention):
 class Residual(nn.Module):
     """norm(x + dropout(update)), which follows every block."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Transformer) -> None:
         super().__init__()
         self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
 
@@ -136,28 +124,28 @@ class Residual(nn.Module):
 class Layer(nn.Module):
     """Look back at the caption, look at the four contexts, then feed forward."""
 
-    def __init__(self, config: Config, widths: dict[str, int], taps: int, reach: int = 0) -> None:
+    def __init__(self, config: Transformer, widths: dict[str, int], taps: int) -> None:
         super().__init__()
         self.mixer = (
             DynamicConvolution(config, taps)
             if config.mixer == "convolution"
-            else SelfAttention(config, config.width, reach)
+            else SelfAttention(config, config.width)
         )
         self.cross = nn.ModuleDict({name: CrossAttention(config, widths[name]) for name in widths})
-        self.join = Linear(len(widths) * config.width, config.width)
+        self.join = nn.Linear(len(widths) * config.width, config.width)
         self.feed_forward = nn.Sequential(
-            Linear(config.width, config.feed_forward),
+            nn.Linear(config.width, config.feed_forward),
             nn.GELU() if config.activation == "gelu" else nn.ReLU(),
-            Linear(config.feed_forward, config.width),
+            nn.Linear(config.feed_forward, config.width),
         )
         blocks = ("mixer", *widths, "feed_forward")
         self.after = nn.ModuleDict({block: Residual(config) for block in blocks})
 
     def forward(
-        self, x: Tensor, contexts: dict[str, Keys], past: Tensor | None, start: Start = None
+        self, x: Tensor, contexts: dict[str, Keys], past: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         # ConCaps eq. 3: mix each token with those before it
-        mixed, past = self.mixer(x, past, start)
+        mixed, past = self.mixer(x, past)
         x = self.after["mixer"](x, mixed)
         # ConCaps eq. 4: attend to the text, the image, the faces and the objects, and join the four
         views = []
@@ -170,7 +158,7 @@ class Layer(nn.Module):
 class Decoder(nn.Module):
     """Reads captions, whole or a token at a time, and gives a state for each token."""
 
-    def __init__(self, config: Config, tokens: Tokens, widths: dict[str, int]) -> None:
+    def __init__(self, config: Transformer, tokens: Tokens, widths: dict[str, int]) -> None:
         super().__init__()
         self.tokens, self.max_tokens, self.add_words = tokens, config.max_tokens, config.add_words
         self.embedding = nn.Embedding(tokens.size, config.width)
@@ -180,7 +168,7 @@ class Decoder(nn.Module):
             nn.init.normal_(table.weight, std=config.width**-0.5)  # logits start near unit size
         self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
         taps = [KERNELS[min(i, len(KERNELS) - 1)] for i in range(config.layers)]
-        self.layers = nn.ModuleList(Layer(config, widths, each, longest) for each in taps)
+        self.layers = nn.ModuleList(Layer(config, widths, each) for each in taps)
         self.banned = nn.Buffer(torch.tensor(tokens.banned, dtype=torch.long), persistent=False)
 
     def remember(self, contexts: dict[str, Context]) -> Memory:
@@ -192,7 +180,7 @@ class Decoder(nn.Module):
         ]
 
     def forward(
-        self, tokens: Tensor, memory: Memory, past: Past | None = None, start: Tensor | int = 0
+        self, tokens: Tensor, memory: Memory, past: Past | None = None, start: int = 0
     ) -> tuple[Tensor, Past]:
         """ConCaps eq. 2: (B, N, T) tokens -> (B, N, T, D) states, and the new `past`.
 
@@ -203,19 +191,13 @@ class Decoder(nn.Module):
         x = self.dropout(self.norm(self.embedding(tokens) + positions))
         present = []
         for i, layer in enumerate(self.layers):
-            x, kept = layer(x, memory[i], past[i] if past else None, start)
+            x, kept = layer(x, memory[i], past[i] if past else None)
             present.append(kept)
         return x, present
 
-    def at_full_length(self, past: Past) -> Past:
-        """Padded on the left, so that it keeps one shape as tokens come in, which a graph needs."""
-        layers: Any = self.layers
-        room = (layer.mixer.reach - kept.shape[2] for layer, kept in zip(layers, past))
-        return [F.pad(kept, (0, 0, more, 0)) for kept, more in zip(past, room)]
-
     def logits(self, states: Tensor) -> Tensor:
         """ConCaps eq. 5, before the softmax: (..., D) -> (..., V), in fp32."""
-        return linear(states, self.embedding.weight).float()
+        return F.linear(states, self.embedding.weight).float()
 
     def summary(self, end_state: Tensor, captions: Tensor) -> Tensor:
         """What the coherence heads read, (B, N, D). In the paper it is the end state alone.

@@ -15,17 +15,19 @@ Departures from the paper:
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from config import Pictures, Texts
 from support import detectors, pretrained
 from support.device import autocast, cast_for_amp
 from support.pixels import pooled, processed, resized, standard
-from support.presets import Config
+from support.tensors import Context
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROPS_AT_ONCE = 64
@@ -34,7 +36,7 @@ CROPS_AT_ONCE = 64
 class TextEncoder:
     """§3.1, encoder 1: the hidden states of RoBERTa, or of BART's encoder."""
 
-    def __init__(self, config: Config, device: torch.device) -> None:
+    def __init__(self, config: Texts, device: torch.device) -> None:
         self.model = pretrained.load_text_encoder(config.text_model, config.text_tokens).to(device)
         self.all_layers = config.mix_layers
 
@@ -42,8 +44,6 @@ class TextEncoder:
     def __call__(self, tokens: Tensor, mask: Tensor) -> list[Tensor]:
         """(U, S) tokens -> a list of (U, S, D) states."""
         tokens, mask = tokens.to(self.model.device), mask.to(self.model.device)
-        if self.model.config.model_type == "roberta":  # it would wait for a GPU to read a 2-D mask
-            mask = mask[:, None, None].bool()
         output = self.model(tokens, mask, output_hidden_states=self.all_layers)
         return list(output.hidden_states) if self.all_layers else [output.last_hidden_state]
 
@@ -54,17 +54,15 @@ class PictureEncoder:
     Boxes are (K, 4) tensors of left, top, right and bottom, in pixels.
     """
 
-    def __init__(self, config: Config, device: torch.device) -> None:
+    def __init__(self, config: Pictures, device: torch.device) -> None:
         self.config, self.device = config, device
-        self.from_hub = not pretrained.is_plain_resnet(config.image_model)
-
-    def grid(self, images: list[Image]) -> list[Tensor]:
-        """Encoder 2: the ResNet's last block before pooling; 7 x 7 patches at 224 pixels."""
-        return list(self.look(self.scaled(images, self.config.image_size))[0])  # B x (49, D)
 
     @torch.no_grad()
     def look(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, height, width, 3) bytes -> the patches, (B, S, D), and the whole picture, (B, D)."""
+        """Encoder 2: the ResNet's last block before pooling; 7 x 7 patches at 224 pixels.
+
+        (B, height, width, 3) bytes -> the patches, (B, S, D), and the whole picture, (B, D).
+        """
         if not self.from_hub:
             maps = self.resnet(standard(scaled, IMAGENET_MEAN, IMAGENET_STD, self.device))
             whole = maps.mean((2, 3))
@@ -81,9 +79,6 @@ class PictureEncoder:
             maps = pooled(maps, self.config.image_grid)  # (B, D, side, side)
         return maps.flatten(2).transpose(1, 2), whole.flatten(1).float()
 
-    def find_faces(self, image: Image) -> Tensor:
-        return self.face_boxes([image])[0]
-
     @torch.no_grad()
     def face_boxes(self, images: list[Image]) -> list[Tensor]:
         """Encoder 3, first half: MTCNN's boxes in each image, largest first."""
@@ -96,16 +91,14 @@ class PictureEncoder:
             return self.objects(crops)
         return self.facenet(self.pixels(crops, 160, 160, mean=127.5 / 255, std=128 / 255))
 
-    def find_objects(self, image: Image) -> Tensor:
-        return self.object_boxes([image])[0]
-
     @torch.no_grad()
     def object_boxes(self, images: list[Image]) -> list[Tensor]:
         """Encoder 4, first half: the boxes of YOLO or DETR in each image, surest first."""
-        if self.config.detector.endswith(".pt"):
-            found = detectors.by_yolo(self.yolo, images, self.config, self.device)
+        size, least = self.config.detector_size, self.config.confidence
+        if Path(self.config.detector).suffix == ".pt":
+            found = detectors.by_yolo(self.yolo, images, size, least, self.device)
         else:
-            found = detectors.by_detr(self.detr, images, self.config, self.pixels)
+            found = detectors.by_detr(self.detr, images, size, least, self.pixels)
         return [boxes[: self.config.max_objects] for boxes in found]
 
     @torch.no_grad()
@@ -129,6 +122,11 @@ class PictureEncoder:
     ) -> Tensor:
         """Scale and standardise: (B, 3, height, width)."""
         return standard(resized(images, width, height), mean, std, self.device)
+
+    @cached_property
+    def from_hub(self) -> bool:
+        """Whether the image model is one of transformers', in place of the paper's ResNet."""
+        return pretrained.vision_type(self.config.image_model) != pretrained.PLAIN_RESNET
 
     @cached_property
     def vision(self) -> Any:
@@ -162,13 +160,6 @@ class PictureEncoder:
     @cached_property
     def yolo(self) -> Any:
         return pretrained.load_yolo(self.config.detector)
-
-
-class Context(NamedTuple):
-    """A padded set of vectors that a decoder attends to."""
-
-    features: Tensor  # (B, S, D)
-    mask: Tensor  # (B, S), True where there is an item
 
 
 @dataclass

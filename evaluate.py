@@ -1,102 +1,144 @@
-"""Score a run, a baseline or a file of captions. `score_run` loads, decodes, scores and reports."""
+"""Score a run, a baseline or a file of captions. `score_split` decodes, scores, and reports."""
 
 from pipeline.flags import evaluation_parser as make_parser
 from pipeline.flags import given
-from support.console import UserError, notice, run_command
+from support.console import UserError, before_torch, flag, notice, run_command
 
-if __name__ == "__main__":  # --help, or a mistyped flag, should not wait for PyTorch
-    run_command(make_parser().parse_args)
+if __name__ == "__main__":
+    before_torch(make_parser())
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from config import Config
 from metrics import check_lengths
 from pipeline import case_study, evaluation
-from pipeline.compiling import compile_model
-from pipeline.examples import select
-from pipeline.features import PictureFeatures
+from pipeline.examples import Record, protocol_of, select, target_of
 from pipeline.judges import load_judges, verdicts
 from pipeline.runs import Run
 from pipeline.targets import tagger_for
-from pipeline.trained import decoding, load_captioner, trained
-from report.page import write_report
+from pipeline.trained import System, decoding, run_system, untrained_system
+from report.folder import Results
+from report.page import report_page
 from report.results import pair_tables, samples, table
 from sources.captions_file import read_captions
 from sources.toy import is_toy
-from support.cache import Cache
+from support import rooms
 from support.corpus import Corpus
-from support.device import choose_device
+from support.device import announce, choose_device, within_memory
 from support.entities import Tagger, load_tagger
-from support.presets import Config, flag, protocol_of
-from support.systems import paper_of
 from support.writing import check_writable
 
-Outcome = tuple[dict[str, Any], list[dict[str, Any]]]  # the scores, and the captions to show
+Outcome = tuple[dict[str, Any], list[Record]]  # the scores, and the captions to show
+Loaded = tuple[System, dict[str, Any], Path]  # with facts for the result, and its own corpus
 
 
-def score_run(args: argparse.Namespace) -> Outcome:
-    """A trained run, or a --baseline in its place, on one split of a corpus."""
+def score_split(args: argparse.Namespace) -> Outcome:
     # Load the system, and the pictures that it is to caption.
-    device, out = choose_device(args.device), args.out
-    if args.baseline:
-        refuse(args, "--baseline", "decode")
-        config, stored = Config(), {"data": args.data}
-        if args.run or not args.data:  # the run's corpus and tagger, so that the two compare
-            config, stored = Run.find(args.run, holding="config.json").settings()
-        model, data = "concaps", stored["data"]
-        system = evaluation.baseline(args.baseline, config, device)
-        pictures, result = PictureFeatures(Config(), device, Cache()), {"system": args.baseline}
-    else:
-        run = Run.find(args.run, holding="best.pt")
-        captioner = load_captioner(run, device, **given(args))
-        compile_model(captioner.model, captioner.config, args.compile)
-        config, data, pictures = captioner.config, captioner.setup.data, captioner.inputs.pictures
-        model, system = config.model, trained(captioner, args.decode)
-        result = {"system": model, "run": str(run.folder), "decode": decoding(model, args.decode)}
-    if args.judges and paper_of(model) == "mssrd":
-        raise UserError("--judges scores the captions of an article, not MSSRD's paragraphs")
-    judges = load_judges(args.judges or [], device)
-    protocol, target = protocol_of(pictures.config), pictures.config.target
-    tagger = tagger_of(args, config) if protocol == "news" or args.tagger else None
-    corpus = Corpus(args.data or Path(data))
+    device = choose_device(args.device)
+    system, facts, data = (load_baseline if args.baseline else load_run)(args, device)
+    config, judges = system.pictures.config, load_judges(args.judges or [], device)
+    protocol = protocol_of(config)
+    tagger = tagger_of(args, system.config) if protocol == "news" or args.tagger else None
+    corpus = Corpus(args.data or data)
     split = args.split or default_split(corpus)
-    chosen = select(corpus, split, pictures)
-    result |= about(corpus, split, args.shuffle) | given(args)
+    result = {"system": system.name} | facts | about(corpus, split, args.shuffle) | given(args)
+    out = results_folder(args, system, result)
+    announce(device)
+    chosen = select(corpus, split, system.pictures)
 
     # Decode, and save the captions before scoring can fail.
     articles = chosen.articles()
-    records = evaluation.caption_articles(system, articles, model, args.shuffle, target)
-    if not args.baseline:
-        out = results_folder(run, captioner.setup.fingerprint, result, out)
+    records = evaluation.caption_articles(system.write, articles, target_of(config), args.shuffle)
     if out:
-        clear(out, "captions.jsonl and metrics.json")
-        evaluation.save(out / "captions.jsonl", *records)
+        out.clear()
+        out.write_json("captions.jsonl", *records)
 
     # Score.
     result |= evaluation.score_records(records, args.protocol or protocol, tagger)
-    if pictures.config.retrieve:
-        result["notes"].append("Stage 0 is overlong, to leave a choice, and CIDEr punishes that.")
     if judges:
         result |= verdicts(judges, chosen, [record["generated"] for record in records])
 
     # Report.
     if out:
-        evaluation.save(out / "metrics.json", result, indent=2)
-        if not args.shuffle and not args.baseline:
-            write_report(out / "report.html", captioner, articles, records, run, result, tagger)
-            result["report"] = str(out / "report.html")
+        out.write_json("metrics.json", result, indent=2)
+        if system.run and not args.shuffle:
+            page = report_page(system, articles, records, result, tagger)
+            result["report"] = str(out.write("report.html", page))
     return result, records
+
+
+def load_run(args: argparse.Namespace, device: torch.device) -> Loaded:
+    refuse(args, "a trained run", "vlm")
+    run = Run.find(args.run, holding="best.pt")
+    system = run_system(run, device, args.compile, given(args))
+    decode = decoding(system.captioner, args.decode)
+    if args.judges and rooms.paper_of(system.name) == "mssrd":
+        raise UserError("--judges scores the captions of an article, not MSSRD's paragraphs")
+    system = system._replace(write=partial(system.write, decode=decode))
+    return system, {"run": str(run.folder), "decode": decode}, Path(system.captioner.setup.data)
+
+
+def load_baseline(args: argparse.Namespace, device: torch.device) -> Loaded:
+    """With a run's corpus and tagger, so that the two compare; unless only --data is given."""
+    refuse(args, "--baseline", "decode", *given(args))
+    if args.baseline != "pretrained":
+        refuse(args, f"--baseline {args.baseline}", "vlm")
+    build = rooms.find("baseline", f"--baseline {args.baseline}")
+    config, data, options = Config(), args.data, {"vlm": args.vlm} if args.vlm else {}
+    if args.run or not args.data:
+        config, stored = Run.find(args.run, holding="config.json").settings()
+        data = Path(stored["data"])
+    write = build(config, device, **options)
+    return untrained_system(args.baseline, write, config, device), options, data
+
+
+def results_folder(
+    args: argparse.Namespace, system: System, result: dict[str, Any]
+) -> Results | None:
+    """--out, or a folder of the run. Other settings than the run's own get another folder."""
+    settings = settings_of(args, result)
+    if not system.run:
+        return Results.at(args.out, settings) if args.out else None
+    captioner, words = system.captioner, [result["split"]]
+    if result["fingerprint"] != captioner.setup.fingerprint:
+        notice(f"Warning: {result['data']} is not the corpus that this run was trained on.")
+        words.append(result["fingerprint"][:8])
+    if args.out:
+        return Results.at(args.out, settings)
+    words += ["shuffled", args.shuffle] if args.shuffle else []
+    words += [result["decode"]] if result["decode"] != captioner.decodings[0] else []
+    for name, value in given(args).items():
+        words += [name.replace("_", "-"), Path(value).name if isinstance(value, str) else value]
+    words += [
+        word for word in (args.protocol, args.tagger and "ner", args.judges and "judged") if word
+    ]
+    del settings["run"]  # which may have been moved
+    return Results.within(system.run.folder, words, settings)
+
+
+def settings_of(args: argparse.Namespace, result: dict[str, Any]) -> dict[str, Any]:
+    """All that decides a result, with paths in full."""
+    settings = {key: value for key, value in result.items() if key != "data"}
+    paths = {"run": result.get("run"), "captions": args.captions, "references": args.references}
+    settings |= {key: str(Path(path).resolve()) for key, path in paths.items() if path}
+    judges = [str(folder.resolve()) for folder in args.judges or ()]
+    return settings | {"protocol": args.protocol, "tagger": args.tagger, "judges": judges}
 
 
 def score_file(args: argparse.Namespace) -> Outcome:
     """Any system's captions, with their references."""
-    refuse(args, "--captions", "run", "baseline", "split", "decode", "shuffle")
+    refuse(args, "--captions", "run", "baseline", "split", "decode", "shuffle", "vlm", *given(args))
+    out = Results.at(args.out, settings_of(args, {})) if args.out else None
     result = {"system": args.captions.name} | (judged if args.judges else compared)(args)
-    if args.out:
-        clear(args.out, "metrics.json")
-        evaluation.save(args.out / "metrics.json", result, indent=2)
+    if out:
+        out.clear()
+        out.write_json("metrics.json", result, indent=2)
     return result, []
 
 
@@ -134,28 +176,9 @@ def judged(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def refuse(args: argparse.Namespace, mode: str, *names: str) -> None:
-    for name in (*names, *given(args)):
+    for name in names:
         if getattr(args, name) is not None:
             raise UserError(f"{flag(name)} has no meaning with {mode}; leave one of them out")
-
-
-def results_folder(
-    run: Run, fingerprint: str, result: dict[str, Any], out: Path | None = None
-) -> Path:
-    """Controls, and other corpora, leave the run's own results alone."""
-    name = result["split"]
-    if result["fingerprint"] != fingerprint:
-        notice(f"Warning: {result['data']} is not the corpus that this run was trained on.")
-        name += f"-{result['fingerprint'][:8]}"
-    name += f"-shuffled-{result['shuffle']}" if "shuffle" in result else ""
-    return out or run.folder / name
-
-
-def clear(out: Path, files: str) -> None:
-    there = any((out / name).exists() for name in ("captions.jsonl", "metrics.json", "report.html"))
-    notice(f"{'Replacing' if there else 'Writing'} {files} in {out}.")
-    for stale in ("metrics.json", "report.html"):  # they describe the captions that are replaced
-        (out / stale).unlink(missing_ok=True)
 
 
 def default_split(corpus: Corpus) -> str:
@@ -176,15 +199,15 @@ def about(corpus: Corpus, split: str, shuffle: str | None) -> dict[str, Any]:
     return facts | {"synthetic": is_toy(corpus)} | ({"shuffle": shuffle} if shuffle else {})
 
 
-score_baseline = score_run
-
-
 def score(args: argparse.Namespace) -> Outcome:
     if args.references and not args.captions:
         raise UserError("--references goes with --captions; add that, or leave this out")
+    if args.encoding and not args.captions:
+        raise UserError("--encoding goes with --captions; add that, or leave this out")
     if args.out:
         check_writable(args.out)
-    return score_file(args) if args.captions else score_run(args)
+    with within_memory("use --device cpu, or a smaller --beam"):
+        return score_file(args) if args.captions else score_split(args)
 
 
 def main(argv: list[str] | None = None) -> None:

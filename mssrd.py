@@ -2,6 +2,7 @@
 
 The re-decoder keeps the draft's words that match the image, and the regions that those words
 leave undescribed. It asks only for a draft and regions, so any captioner can stand before it.
+The paper's own first decoder, and the loop that writes a paragraph, are in topdown.py.
 
 Shapes: B images, T words, K regions, D their width, M the re-decoder's width, V vocabulary.
 
@@ -14,85 +15,29 @@ Departures from the paper, whose equations do not work as printed:
 """
 
 from collections.abc import Callable
-from math import inf
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from beam import penalise_trigrams
-from encoders import Context
-from support.device import without_dropout
-from support.graphs import compiled_for, until_done
-from support.presets import Config
-from support.products import Linear
-from support.recurrence import both_directions, lengthen_memory, one_direction, tanh, unrolled
-from support.sampling import draw, habits, true_rows
+from config import ReDecoding
+from support.device import in_fp32, without_dropout
+from support.tensors import Context, masked_softmax, masked_sum
 from support.vocabulary import Tokens
+from topdown import (
+    State,
+    TopDown,
+    allowed,
+    habits,
+    lengthen_memory,
+    scheduled_sample,
+    shifted,
+    write_paragraph,
+)
 
-SELECTION_SCALE = Config.selection_scale  # the same at every step, it can saturate the LSTM
-
-State = tuple[Tensor, ...]  # what a decoder carries from word to word
 Reward = Callable[[list[int], list[int]], float]  # of a paragraph, given its reference
-
-
-class TopDown(nn.Module):
-    """The first stage, and the paper's baseline: one LSTM decides where to look, one speaks."""
-
-    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
-        super().__init__()
-        width = config.width
-
-        def activated(layer: nn.Module) -> nn.Module:
-            return nn.Sequential(layer, nn.ReLU(), nn.Dropout(config.dropout))
-
-        self.embedding = activated(nn.Embedding(tokens.size, width))
-        self.scene = activated(Linear(region_width, width))
-        self.regions = activated(Linear(region_width, width))
-        self.attention_lstm = nn.LSTMCell(3 * width, width)
-        self.key, self.query = Linear(width, width), Linear(width, width, bias=False)
-        self.score = Linear(width, 1, bias=False)
-        self.language_lstm = nn.LSTMCell(2 * width, width)
-        lengthen_memory(self.language_lstm.bias_hh, config.max_tokens)
-        self.dropout, self.output = nn.Dropout(config.dropout), Linear(width, tokens.size)
-
-    def start(self, regions: Context) -> State:
-        features, mask = regions
-        scene = self.scene(masked_sum(features, mask) / mask.sum(1, keepdim=True).clamp(min=1))
-        values, zeros = self.regions(features), torch.zeros_like(scene)
-        return scene, self.key(values), values, mask, zeros, zeros, zeros, zeros
-
-    def forward(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """(B, T) words -> (B, T, V) logits for the word after each."""
-        scene, keys, values, mask, h1, c1, h2, c2 = state
-        attention_lstm, language_lstm = unrolled(self.attention_lstm), unrolled(self.language_lstm)
-        outputs = []
-        for word in self.embedding(words).unbind(1):
-            h1, c1 = attention_lstm(torch.cat([h2, scene, word], 1), (h1, c1))
-            # weight_k = softmax over k of  w · tanh(key_k + W h1)
-            scores = self.score(tanh(keys + self.query(h1)[:, None])).squeeze(2)  # (B, K)
-            seen = masked_sum(values, masked_softmax(scores, mask, 1) * mask)
-            h2, c2 = language_lstm(torch.cat([seen, h1], 1), (h2, c2))
-            outputs.append(h2)
-        logits = self.output(self.dropout(torch.stack(outputs, 1))).float()
-        return logits, (scene, keys, values, mask, h1, c1, h2, c2)
-
-
-def masked_softmax(scores: Tensor, mask: Tensor, dim: int) -> Tensor:
-    """Padding gets no weight. The least number, unlike -inf, gives no NaN if all is padding."""
-    return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim)
-
-
-def masked_sum(vectors: Tensor, weights: Tensor) -> Tensor:
-    """Σ_i weight_i · vector_i, where padding has weight 0: (B, I, M), (B, I) -> (B, M)."""
-    return (weights.to(vectors.dtype)[:, None] @ vectors).squeeze(1)
-
-
-def gate(context: Tensor, vectors: Tensor, config: Config) -> Tensor:
-    """R of the paper: how well each vector matches its context, from 0 to 1."""
-    cosine = F.cosine_similarity(context.float(), vectors.float(), dim=-1, eps=1e-6)
-    return cosine.clamp(min=0) if config.gate == "clamp" else (1 + cosine) / 2
 
 
 def similarity(words: Context, regions: Context) -> Tensor:
@@ -100,7 +45,13 @@ def similarity(words: Context, regions: Context) -> Tensor:
     return (words.features @ regions.features.transpose(1, 2)).float()
 
 
-def select_words(words: Context, regions: Context, config: Config) -> tuple[Tensor, Tensor]:
+def gate(context: Tensor, vectors: Tensor, config: ReDecoding) -> Tensor:
+    """R of the paper: how well each vector matches its context, from 0 to 1."""
+    cosine = F.cosine_similarity(context.float(), vectors.float(), dim=-1, eps=1e-6)
+    return cosine.clamp(min=0) if config.gate == "clamp" else (1 + cosine) / 2
+
+
+def select_words(words: Context, regions: Context, config: ReDecoding) -> tuple[Tensor, Tensor]:
     """Keep the words that the image bears out. Gives E', (B, M), and each word's R, (B, T)."""
     # MSSRD eq. 5: A = softmax of S over the words
     a = masked_softmax(similarity(words, regions), words.mask[:, :, None], 1)
@@ -112,7 +63,7 @@ def select_words(words: Context, regions: Context, config: Config) -> tuple[Tens
 
 
 def select_regions(
-    words: Context, regions: Context, kept: Tensor, config: Config
+    words: Context, regions: Context, kept: Tensor, config: ReDecoding
 ) -> tuple[Tensor, Tensor]:
     """Keep the regions that the kept words miss. Gives V', (B, M), and each 1 - R, (B, K)."""
     # MSSRD eq. 8: A' = softmax of S over the regions
@@ -138,7 +89,8 @@ class Selection(NamedTuple):
     regions: Tensor  # (B, K): 1 - R of eq. 10
 
 
-def selection(words: Context, regions: Context, config: Config) -> Selection:
+def selection(words: Context, regions: Context, config: ReDecoding) -> Selection:
+    """The selective module of the paper's Fig. 2: from E and U to the fused vector."""
     if config.gate == "open":  # a control: plain sums
         kept, missed = words.mask.float(), regions.mask.float()
         e, v = masked_sum(words.features, kept), masked_sum(regions.features, missed)
@@ -152,7 +104,7 @@ def selection(words: Context, regions: Context, config: Config) -> Selection:
 class ReDecoder(nn.Module):
     """The paper's module: a draft and regions in, a new paragraph out."""
 
-    def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
+    def __init__(self, config: ReDecoding, tokens: Tokens, region_width: int) -> None:
         super().__init__()
         self.config, self.pad, self.end = config, tokens.pad, tokens.end
         width = config.redecoder_width
@@ -160,19 +112,22 @@ class ReDecoder(nn.Module):
         self.embedding = nn.Embedding(tokens.size, width)
         nn.init.normal_(self.embedding.weight, std=0.3)  # or the words drown out the selection
         self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
-        self.project = Linear(region_width, width, bias=False)  # W_v
-        self.first_state = Linear(fused, width)
-        self.reminder = Linear(fused, width)
+        self.project = nn.Linear(region_width, width, bias=False)  # W_v
+        self.first_state = nn.Linear(fused, width)
+        self.reminder = nn.Linear(fused, width)
         self.lstm = nn.LSTM(width, width, batch_first=True)
         lengthen_memory(self.lstm.get_parameter("bias_hh_l0"), config.max_tokens)
-        self.dropout, self.output = nn.Dropout(config.dropout), Linear(width, tokens.size)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
 
     def read(self, draft: Tensor) -> Context:
         """E: the Bi-GRU's two states at each word, averaged."""
         draft = F.pad(draft, (0, 0 if draft.shape[1] else 1), value=self.pad)
         mask = draft != self.pad
         embedded, lengths = self.dropout(self.embedding(draft)), mask.sum(1).clamp(min=1)
-        return Context(both_directions(self.gru, embedded, lengths).mean(2), mask)
+        packed = pack_padded_sequence(embedded, lengths.cpu(), True, enforce_sorted=False)
+        with in_fp32(embedded):
+            states, _ = pad_packed_sequence(self.gru(packed)[0], True, total_length=draft.shape[1])
+        return Context(states.unflatten(2, (2, -1)).mean(2), mask)  # (B, T, 2M) -> (B, T, M)
 
     def encode(self, draft: Tensor, regions: Context) -> tuple[Context, Context]:
         """E and U."""
@@ -187,6 +142,7 @@ class ReDecoder(nn.Module):
         return self.state_from(self.select(draft, regions))
 
     def state_from(self, selected: Selection) -> State:
+        """The fused vector gives the LSTM a reminder for every step, and its first h."""
         fused = self.config.selection_scale * self.dropout(selected.fused)
         hidden = self.first_state(fused).tanh()[None].float()
         return self.reminder(fused), hidden, torch.zeros_like(hidden)
@@ -200,17 +156,9 @@ class ReDecoder(nn.Module):
         """The LSTM. Each step reads the selection, or it would fade."""
         reminder, hidden, cell = state
         inputs = self.dropout(self.embedding(words)) + reminder[:, None]
-        outputs, (hidden, cell) = one_direction(self.lstm, inputs, (hidden, cell))
+        with in_fp32(inputs):
+            outputs, (hidden, cell) = self.lstm(inputs, (hidden, cell))
         return outputs, (reminder, hidden, cell)
-
-
-class Writing(NamedTuple):
-    """Paragraphs, between two words."""
-
-    words: Tensor  # (B, T): padding, then <s> and the words so far, so that T never changes
-    length: Tensor  # how many words so far
-    done: Tensor  # (B, 1)
-    state: State
 
 
 class MSSRD(nn.Module):
@@ -221,7 +169,7 @@ class MSSRD(nn.Module):
 
     def __init__(
         self,
-        config: Config,
+        config: ReDecoding,
         tokens: Tokens,
         region_width: int,
         first_stage: Callable | None = TopDown,
@@ -235,7 +183,6 @@ class MSSRD(nn.Module):
             self.again = redecoder(config, tokens, region_width)
         self.centre = nn.Buffer(torch.zeros(region_width))
         self.spread = nn.Buffer(torch.ones(()))
-        self.banned = nn.Buffer(torch.tensor(tokens.banned, dtype=torch.long), persistent=False)
 
     @torch.no_grad()
     def calibrate(self, regions: Tensor, words: Tensor) -> None:
@@ -266,50 +213,9 @@ class MSSRD(nn.Module):
         paragraphs = [] if given is None else [given]
         with without_dropout(self):
             for _ in range(len(paragraphs), count):
-                paragraphs.append(self.decode(*self.begin(regions, paragraphs), sample=False))
+                decoder, state = self.begin(regions, paragraphs)
+                paragraphs.append(write_paragraph(decoder, state, self.tokens, self.config))
         return paragraphs
-
-    @torch.no_grad()
-    def decode(self, decoder: nn.Module, state: State, sample: bool) -> Tensor:
-        """Word by word: by sampling, or greedily with the trigram penalty."""
-        limit, pad, end = self.config.max_tokens, self.tokens.pad, self.tokens.end
-        words = F.pad(self.prompt(state[0]), (limit - 1, 0), value=pad)
-        empty = Writing(words, words.new_zeros(()), words[:, -1:] == end, state)
-        written, ended = until_done(self.next_word, empty, limit, decoder, sample)
-        if not ended:  # a paragraph is closed at the limit
-            written.append(torch.where((written[-1] == end) | (written[-1] == pad), pad, end))
-        return torch.cat(written, 1)
-
-    def next_word(self, old: Writing, decoder: nn.Module, sample: bool) -> tuple[Writing, Tensor]:
-        """One step of `decode`: the paragraphs with a word more, and that word, (B, 1)."""
-        config, tokens, last = self.config, self.tokens, old.words[:, -1:]
-        logits, state = decoder(last, old.state)
-        scores = self.allowed(logits, old.length)[:, 0]  # (B, V)
-        if sample:
-            word = draw(scores / config.scst_temperature)
-        else:
-            word = penalise_trigrams(scores, old.words, config.repeat_penalty).argmax(1, True)
-        if config.end_soon and config.min_tokens:
-            enough = (old.length >= config.min_tokens) & (last == tokens.stop)
-            word = word.masked_fill(enough, tokens.end)
-        word = word.masked_fill(old.done, tokens.pad)
-        words, done = torch.cat([old.words[:, 1:], word], 1), old.done | (word == tokens.end)
-        return Writing(words, old.length + 1, done, state), word
-
-    def prompt(self, batch: Tensor) -> Tensor:
-        return torch.full((len(batch), 1), self.tokens.prompt[0], device=batch.device)
-
-    def inputs(self, paragraph: Tensor) -> Tensor:
-        """What a decoder reads to predict `paragraph`: <s>, then all but its last word."""
-        return torch.cat([self.prompt(paragraph), paragraph[:, :-1]], 1)
-
-    def allowed(self, logits: Tensor, start: Tensor | int = 0) -> Tensor:
-        """Bar the banned tokens, and </s> before `min_tokens`. The logits begin at word `start`."""
-        logits = logits.index_fill(-1, self.banned, -inf)
-        length = start + torch.arange(logits.shape[-2], device=logits.device)
-        too_soon = length < min(self.config.min_tokens, self.config.max_tokens)
-        logits[..., self.tokens.end].masked_fill_(too_soon, -inf)
-        return logits
 
     def cross_entropy(
         self,
@@ -319,30 +225,19 @@ class MSSRD(nn.Module):
         chance: float = 0,
         given: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """MSSRD eq. 1, for each of the first `count` stages: -log p(reference), a mean by word."""
+        """MSSRD eq. 1, for each of the first `count` stages: -log p(reference), a mean by word.
+
+        `chance` is that of scheduled sampling. A stage 0 that is `given` has no loss.
+        """
         unread, losses = self.config.draft == "blank", {}  # then none need be written
         drafts = [reference[:, :0]] * count if unread else self.write(regions, count - 1, given)
         for stage in range(given is not None, count):
             decoder, state = self.begin(regions, drafts[:stage])
-            inputs = self.scheduled_sample(decoder, state, self.inputs(reference), chance)
+            inputs = scheduled_sample(decoder, state, shifted(reference, self.tokens), chance)
             logits = decoder(inputs, state)[0].flatten(0, 1)
             loss = F.cross_entropy(logits, reference.flatten(), ignore_index=self.tokens.pad)
             losses[f"stage{stage}"] = loss
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
-
-    @torch.no_grad()
-    def scheduled_sample(
-        self, decoder: nn.Module, state: State, inputs: Tensor, chance: float
-    ) -> Tensor:
-        """Swap each input word, by chance, for one drawn from the decoder's own prediction."""
-        if not chance:
-            return inputs
-        inputs, swap = inputs.clone(), torch.rand_like(inputs, dtype=torch.float) < chance
-        read, swapped = compiled_for(decoder, decoder), true_rows(swap)
-        for t in range(1, inputs.shape[1]):
-            logits, state = read(inputs[:, t - 1 : t], state)
-            inputs[swapped[t], t] = draw(logits[swapped[t], 0])[:, 0]
-        return inputs
 
     def self_critical(
         self, regions: Context, reference: Tensor, reward: Reward, given: Tensor | None = None
@@ -372,9 +267,9 @@ class MSSRD(nn.Module):
         """A sampled paragraph, (B, T), and the logits that it was drawn from, with a gradient."""
         with without_dropout(self):  # so that a sample is scored by the very model that drew it
             decoder, state = self.begin(regions, earlier)
-            sample = self.decode(decoder, state, sample=True)
-            logits, _ = decoder(self.inputs(sample), state)
-        return sample, self.allowed(logits / self.config.scst_temperature)
+            sample = write_paragraph(decoder, state, self.tokens, self.config, sample=True)
+            logits, _ = decoder(shifted(sample, self.tokens), state)
+        return sample, allowed(logits / self.config.scst_temperature, self.tokens, self.config)
 
     def unpadded(self, paragraphs: Tensor) -> list[list[int]]:
         """The words with their end token, which the reward must see."""

@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-import data
 from baselines.common import Reader, Sentences
+from config import Config
 from pipeline.examples import Example
+from pipeline.inputs import nearest_text
 from pipeline.targets import tagger_for
 from support.cache import Cache
 from support.corpus import Article
 from support.entities import Span
-from support.presets import Config
 from support.sentences import sentences
 
 NEAREST = 55  # sentences
@@ -47,6 +47,6 @@ class Articles:
 
 
 def nearest(article: Article, position: int) -> Sentences:
-    """In the order of `data.nearest_text`, which also leaves out any caption that is quoted."""
+    """In the order of `nearest_text`, which also leaves out any caption that is quoted."""
     split: Any = sentences
-    return tuple(map(str, data.nearest_text(article, position, split, NEAREST)))
+    return tuple(map(str, nearest_text(article, position, split, NEAREST)))

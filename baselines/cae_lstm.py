@@ -1,7 +1,7 @@
 """After CAE-LSTM (Wang, Pan, Yao, Tang and Mei, 2019): topics that can rebuild the regions.
 
 A convolution with the regions as its channels gives all the topics at once, and a transposed one
-must get the regions back from them. The decoder is `mssrd.TopDown` with a topic.
+must get the regions back from them. The decoder is `topdown.TopDown` with a topic.
 
 Our reading:
 - The equations and sizes were not checked against the paper.
@@ -15,14 +15,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.common import Attention, Baseline, masked_mean, normalised
+from baselines.common import Attention, Baseline, normalised
 from baselines.regions_hierarchical import SENTENCES, BySentence, of_each_word
+from config import Config
 from metrics import CiderD
-from mssrd import State
-from support.presets import Config
-from support.products import Linear
-from support.recurrence import unrolled
+from support.tensors import masked_mean
 from support.vocabulary import Tokens
+from topdown import State
 
 CHANNELS, TAPS = 50, 26  # regions, surest first; a width of 1024 gives topics of 500
 OBJECTS, COVERAGE_WEIGHT = 1000, 8
@@ -33,7 +32,7 @@ class TopicTopDown(BySentence):
         super().__init__(config, tokens)
         width, taps = config.width, min(TAPS, (config.width + 1) // 2)
         topic, odd = (width - taps) // 2 + 1, (width - taps) % 2
-        self.project, self.stop = Linear(region_width, width), Linear(topic, 1)
+        self.project, self.stop = nn.Linear(region_width, width), nn.Linear(topic, 1)
         self.convolution = nn.Conv1d(CHANNELS, SENTENCES, taps, stride=2)
         self.deconvolution = nn.ConvTranspose1d(SENTENCES, CHANNELS, taps, 2, output_padding=odd)
         self.paragraph_lstm = nn.LSTMCell(3 * width, width)
@@ -60,14 +59,15 @@ class TopicTopDown(BySentence):
         self, words: Tensor, opens: Tensor, sentence: Tensor, state: State
     ) -> tuple[Tensor, Tensor, State]:
         topics, scene, keys, r, mask, hp, cp, hs, cs = state
-        paragraph_lstm, sentence_lstm = unrolled(self.paragraph_lstm), unrolled(self.sentence_lstm)
         each, outputs = (words, ~opens, of_each_word(topics, sentence)), []
         for word, goes_on, topic in zip(*(part.unbind(1) for part in each)):
             # h^p = ParagraphLSTM([h^s; mean R; embed(y)])
-            hp, cp = paragraph_lstm(torch.cat([hs, scene, word], 1), (hp, cp))
+            hp, cp = self.paragraph_lstm(torch.cat([hs, scene, word], 1), (hp, cp))
             # h^s = SentenceLSTM([Att([h^p; t_i], R); t_i; h^p]), from zeros in each sentence
             seen, _ = self.attention(torch.cat([hp, topic], 1), keys, r, mask)
-            hs, cs = sentence_lstm(torch.cat([seen, topic, hp], 1), (hs * goes_on, cs * goes_on))
+            hs, cs = self.sentence_lstm(
+                torch.cat([seen, topic, hp], 1), (hs * goes_on, cs * goes_on)
+            )
             outputs.append(hs)
         return torch.stack(outputs, 1), self.stop(topics).squeeze(2), (*state[:5], hp, cp, hs, cs)
 

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from baselines.common import Baseline
 from baselines.regions_hierarchical import RegionsHierarchical
-from mssrd import State, masked_sum
+from config import Config
 from support.device import in_fp32
-from support.presets import Config
-from support.products import Linear
+from support.tensors import masked_sum
 from support.vocabulary import Tokens, Words
+from topdown import State
 
 ALPHA, BETA = 1.0, 1.5
 CODE = 64  # Z, the width of z
@@ -36,11 +36,11 @@ class Coherent(RegionsHierarchical):
     def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
         super().__init__(config, tokens, region_width, told=CODE)
         width, self.seed = config.width, config.seed
-        into, out = Linear(width, width, bias=False), Linear(width, 2 * width, bias=False)
+        into, out = nn.Linear(width, width, bias=False), nn.Linear(width, 2 * width, bias=False)
         self.coherence = nn.Sequential(into, nn.SELU(), out)  # with no bias, so that C_1 = 0
         self.coupling = nn.GRUCell(2 * width, 2 * width)
         self.reader = nn.GRU(width, width, batch_first=True)
-        self.posterior = Linear(3 * width, 2 * CODE)
+        self.posterior = nn.Linear(3 * width, 2 * CODE)
         self.posterior.bias.data[CODE:] = -4  # a small s at first, or the noise would hide μ
 
     def plan(self, regions: Any, *_: Tensor) -> State:

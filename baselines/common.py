@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mssrd import MSSRD, masked_softmax, masked_sum
+from config import Config
+from mssrd import MSSRD
 from support.entities import Span
-from support.presets import Config
-from support.products import Linear
+from support.tensors import masked_softmax, masked_sum
 from support.vocabulary import Words
 
 Sentences = tuple[str, ...]  # an article's, from the picture outwards
@@ -42,6 +42,7 @@ class Baseline(MSSRD):
     """A `decoder` as the only stage. Override `cross_entropy` or `self_critical` to train it."""
 
     decoder: Any
+    config: Config
 
     def __init__(self, config: Config, vocabulary: Words, region_width: int) -> None:
         super().__init__(config, vocabulary.tokens, region_width, self.decoder)
@@ -78,9 +79,9 @@ class Attention(nn.Module):
 
     def __init__(self, query_width: int, item_width: int, width: int) -> None:
         super().__init__()
-        self.key = Linear(item_width, width)  # applied once, before the first word
-        self.query = Linear(query_width, width, bias=False)
-        self.score = Linear(width, 1, bias=False)
+        self.key = nn.Linear(item_width, width)  # applied once, before the first word
+        self.query = nn.Linear(query_width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)
 
     def forward(self, q: Tensor, keys: Tensor, items: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
         """The sum, and the weights a, (B, K)."""
@@ -90,12 +91,7 @@ class Attention(nn.Module):
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(Linear(inputs, hidden), nn.ReLU(), Linear(hidden, outputs))
-
-
-def masked_mean(vectors: Tensor, mask: Tensor) -> Tensor:
-    """(B, K, H), (B, K) -> (B, H)."""
-    return masked_sum(vectors, mask) / mask.sum(1, keepdim=True).clamp(min=1)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def masked_max(vectors: Tensor, mask: Tensor) -> Tensor:

@@ -15,10 +15,9 @@ from torch import Tensor, nn
 
 from baselines.common import Attention, Boxed, mlp
 from baselines.regions_hierarchical import RegionsHierarchical
-from mssrd import State
-from support.presets import Config
-from support.products import Linear
+from config import Config
 from support.vocabulary import Tokens
+from topdown import State
 
 
 class Depth(nn.Module):
@@ -40,7 +39,7 @@ class DAM(RegionsHierarchical):
     ) -> None:
         width = config.width
         super().__init__(config, tokens, region_width, told=2 * width, shown=2 * width)
-        self.project, self.place = Linear(region_width, width), place(width)
+        self.project, self.place = nn.Linear(region_width, width), place(width)
         self.for_sentence, self.for_word = (Attention(width, 2 * width, width) for _ in range(2))
 
     def plan(self, regions: Any, *_: Tensor) -> State:

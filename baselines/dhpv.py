@@ -19,10 +19,11 @@ from torch import Tensor, nn
 
 from baselines.common import Baseline, mlp
 from baselines.regions_hierarchical import SENTENCES, RegionsHierarchical
+from config import Config
 from metrics import CiderD
 from support.device import without_dropout
-from support.presets import Config
 from support.vocabulary import Tokens
+from topdown import allowed, shifted, write_paragraph
 
 
 def running_cider(cider: CiderD, words: list[int], references: list[int]) -> list[float]:
@@ -79,7 +80,9 @@ class DHPV(Baseline):
         self, regions: Any, reference: Tensor, reward: Any, given: Tensor | None = None
     ) -> dict[str, Tensor]:
         with without_dropout(self):
-            sample = self.decode(*self.begin(regions, []), sample=True)
+            sample = write_paragraph(
+                *self.begin(regions, []), self.tokens, self.config, sample=True
+            )
             return self.learn_from(sample, self.rewards(sample, reference, reward), regions)
 
     def rewards(self, sample: Tensor, reference: Tensor, cider: CiderD) -> Tensor:
@@ -91,9 +94,10 @@ class DHPV(Baseline):
         )
 
     def learn_from(self, sample: Tensor, rewards: Tensor, regions: Any) -> dict[str, Tensor]:
-        policy, words, real = self.first, self.inputs(sample), sample != self.tokens.pad
+        policy, words, real = self.first, shifted(sample, self.tokens), sample != self.tokens.pad
         outputs, stops, (_, _, plans, *_) = policy.recur(words, self.begin(regions, [])[1])
-        logits = self.allowed(policy.logits(words, outputs, stops) / self.config.scst_temperature)
+        logits = policy.logits(words, outputs, stops) / self.config.scst_temperature
+        logits = allowed(logits, self.tokens, self.config)
         # A sentence's first word is two choices: not to stop, and then that word.
         chooses, log_p = policy.closes[words], logits.log_softmax(2)
         both = log_p.gather(2, sample[..., None]).squeeze(2).where(real, 0)

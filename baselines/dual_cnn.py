@@ -18,10 +18,10 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from baselines.common import masked_max, mlp
 from baselines.regions_hierarchical import SENTENCES, BySentence, of_each_word
-from mssrd import State, masked_softmax
-from support.presets import Config
-from support.products import Linear
+from config import Config
+from support.tensors import masked_softmax
 from support.vocabulary import Tokens
+from topdown import State
 
 SENTENCE_TAPS, WORD_TAPS = 3, 10
 HALF = 0.5**0.5  # keeps the variance of a sum of two
@@ -30,7 +30,7 @@ HALF = 0.5**0.5  # keeps the variance of a sum of two
 class GatedConvolution(nn.Module):
     def __init__(self, inputs: int, width: int, taps: int) -> None:
         super().__init__()
-        self.taps, self.kernel = taps, weight_norm(Linear(inputs * taps, 2 * width))
+        self.taps, self.kernel = taps, weight_norm(nn.Linear(inputs * taps, 2 * width))
 
     def forward(self, x: Tensor, visible: Tensor | bool = True) -> Tensor:
         """GLU(conv(x)): (B, taps - 1 + T, ·) -> (B, T, H). `visible` is (B, T, 1, taps)."""
@@ -41,10 +41,10 @@ class DualCNN(BySentence):
     def __init__(self, config: Config, tokens: Tokens, region_width: int) -> None:
         super().__init__(config, tokens)
         width = config.width
-        self.project, self.skip = Linear(region_width, width), Linear(2 * width, width)
+        self.project, self.skip = nn.Linear(region_width, width), nn.Linear(2 * width, width)
         self.sentence_cnn = GatedConvolution(2 * width, width, SENTENCE_TAPS)
         self.norm, self.topic = nn.LayerNorm(width), mlp(width, width, width)
-        self.stop = Linear(width, 1)
+        self.stop = nn.Linear(width, 1)
         layers = (GatedConvolution(width, width, WORD_TAPS) for _ in range(config.layers))
         self.word_cnn = nn.ModuleList(layers)
 

@@ -7,15 +7,43 @@ the article gives away.
 
 import math
 import re
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
+import torch
 
+import data
+from config import Config
+from pipeline.evaluation import Write
+from pipeline.examples import Example
 from support.corpus import Article
 from support.sentences import sentences
 
 DAMPING = 0.85
 TOLERANCE = 1e-4
+CONTEXT_WORDS = 512  # what the paper gives its models
+
+
+def lead_system(config: Config, device: torch.device) -> Write:
+    return lambda articles: [{"generated": lead(e.article, e.position)} for e in chain(*articles)]
+
+
+def textrank_system(config: Config, device: torch.device) -> Write:
+    def caption(example: Example) -> str:
+        before, after = (side(example, way) for way in (-1, +1))
+        return textrank("\n".join(before[::-1] + after)) or example.article.title
+
+    return lambda articles: [{"generated": caption(example)} for example in chain(*articles)]
+
+
+def side(example: Example, way: int) -> list[str]:
+    """Whole paragraphs on one side of the picture, until they hold half of the context's words."""
+    taken, words = [], 0
+    for paragraph in data.paragraphs(example.article, example.position, way):
+        if words < CONTEXT_WORDS // 2:
+            taken.append(paragraph)
+            words += len(paragraph.split())
+    return taken
 
 
 def lead(article: Article, position: int) -> str:

@@ -17,11 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from baselines.common import masked_max, mlp, normalised
-from mssrd import State
-from support.presets import Config
-from support.products import Linear
-from support.recurrence import unrolled
+from config import Config
 from support.vocabulary import Tokens
+from topdown import State
 
 SENTENCES = 6
 
@@ -36,7 +34,7 @@ class BySentence(nn.Module):
         super().__init__()
         self.tokens, self.dropout = tokens, nn.Dropout(config.dropout)
         self.embedding = nn.Embedding(tokens.size, config.width)
-        self.output = Linear(config.width, tokens.size)
+        self.output = nn.Linear(config.width, tokens.size)
         closers = torch.tensor(tokens.closers, dtype=torch.long)
         self.closes = nn.Buffer(torch.isin(torch.arange(tokens.size), closers), persistent=False)
 
@@ -93,9 +91,9 @@ class RegionsHierarchical(BySentence):
     ) -> None:
         super().__init__(config, tokens)
         width = config.width
-        self.pool = Linear(region_width, 2 * width)
+        self.pool = nn.Linear(region_width, 2 * width)
         self.sentence_lstm = nn.LSTMCell(2 * width + told, width)
-        self.stop, self.topic = Linear(width, 1), mlp(width, 2 * width, 2 * width)
+        self.stop, self.topic = nn.Linear(width, 1), mlp(width, 2 * width, 2 * width)
         inputs = [width + shown] + [width] * (config.layers - 1)
         self.word_lstms = nn.ModuleList(nn.LSTMCell(each, width) for each in inputs)
 
@@ -105,11 +103,11 @@ class RegionsHierarchical(BySentence):
 
     def plan(self, regions: Any, *given: Tensor) -> State:
         """What a subclass has `given` is handed to its `tell`, `show` and `restart`."""
-        scene, lstm, plans = self.dropout(self.scene(regions)), unrolled(self.sentence_lstm), []
+        scene, plans = self.dropout(self.scene(regions)), []
         h = c = scene.new_zeros(len(scene), self.sentence_lstm.hidden_size)
         for _ in range(SENTENCES):
             # h_i = SentenceLSTM(v, h_(i-1))
-            h, c = lstm(self.tell(scene, h, *given), (h, c))
+            h, c = self.sentence_lstm(self.tell(scene, h, *given), (h, c))
             plans.append(h)
         h = torch.stack(plans, 1)  # (B, S, H)
         memory = h.new_zeros(len(h), 2 * len(self.word_lstms), h.shape[2])  # each layer's h and c
@@ -120,8 +118,7 @@ class RegionsHierarchical(BySentence):
         self, words: Tensor, opens: Tensor, sentence: Tensor, state: State
     ) -> tuple[Tensor, Tensor, State]:
         memory, _, topics, stops, *given = state
-        cells: Any = self.word_lstms
-        lstms, kept, outputs = [*map(unrolled, cells)], list(memory.unbind(1)), []
+        lstms, kept, outputs = self.word_lstms, list(memory.unbind(1)), []
         each = words, opens, of_each_word(topics, sentence)
         for word, fresh, topic in zip(*(part.unbind(1) for part in each)):
             # p_ij = softmax(W WordLSTM(t_i, <s>, y_i1 ... y_i(j-1)))

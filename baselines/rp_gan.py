@@ -17,10 +17,9 @@ from torch import Tensor, nn
 
 from baselines.common import Baseline, Boxed, masked_max, mlp
 from baselines.dam import DAM
+from config import Config
 from mssrd import Reward, policy_loss
 from support.device import in_fp32
-from support.presets import Config
-from support.products import Linear
 from support.vocabulary import Words
 
 PARTNERS = 10
@@ -45,7 +44,7 @@ class Discriminator(nn.Module):
         super().__init__()
         self.pad, self.embedding = words.tokens.pad, nn.Embedding(words.tokens.size, width)
         self.lstm = nn.LSTM(width, width, batch_first=True)
-        self.pool, self.output = Linear(region_width, width), Linear(3 * width, 1)
+        self.pool, self.output = nn.Linear(region_width, width), nn.Linear(3 * width, 1)
 
     def forward(self, paragraphs: Tensor, regions: Boxed) -> Tensor:
         """The logit of Q = σ(W [p; v; p ⊙ v]), (B,), with p the maximum of the LSTM's states."""

@@ -16,15 +16,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.common import Attention, Reader, Sentences, Story, Tag, masked_mean, normalised
-from data import pad_rows
-from mssrd import State
+from baselines.common import Attention, Reader, Sentences, Story, Tag, normalised
+from config import Config
 from support.device import in_fp32
-from support.presets import Config
 from support.pretrained import load_text_encoder, load_tokenizer
-from support.products import Linear
-from support.recurrence import unrolled
+from support.tensors import masked_mean, pad_rows
 from support.vocabulary import Tokens, Words, pieces
+from topdown import State, shifted
 
 LONGEST = 64  # L
 PLACEHOLDER = re.compile(r"[A-Z][A-Z_]+_")
@@ -41,10 +39,10 @@ class TemplateWriter(nn.Module):
         self.weights = nn.Buffer(torch.ones(len(table)))  # g_w; Tough-to-beat sets these two
         self.directions = nn.Buffer(torch.zeros(1, table.shape[1]))  # U
         self.embedding = nn.Embedding(tokens.size, width)
-        self.image, self.article = Linear(region_width, width), Linear(table.shape[1], width)
+        self.image, self.article = nn.Linear(region_width, width), nn.Linear(table.shape[1], width)
         self.look, self.consult = Attention(width, width, width), Attention(width, width, width)
-        self.first_state, self.lstm = Linear(width, width), nn.LSTMCell(3 * width, width)
-        self.dropout, self.output = nn.Dropout(config.dropout), Linear(width, tokens.size)
+        self.first_state, self.lstm = nn.Linear(width, width), nn.LSTMCell(3 * width, width)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(width, tokens.size)
 
     def vectors(self, text: Tensor) -> Tensor:
         """A_s = Ā_s - UᵀU Ā_s, with Ā_s = Σ_w g_w e_w / Σ_w g_w: (..., L) -> (..., E)."""
@@ -69,11 +67,11 @@ class TemplateWriter(nn.Module):
 
     def recur(self, words: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         """The LSTM's states, and β, its weights for the sentences: (B, T, S)."""
-        (h, c, *given), lstm, outputs, betas = state, unrolled(self.lstm), [], []
+        (h, c, *given), outputs, betas = state, [], []
         for word in self.dropout(self.embedding(words)).unbind(1):
             # h_t = LSTM([embed(y_(t-1)); Att(h_(t-1), I); Att(h_(t-1), A)])
             (seen, _), (read, beta) = self.look(h, *given[:3]), self.consult(h, *given[3:])
-            h, c = lstm(torch.cat([word, seen, read], 1), (h, c))
+            h, c = self.lstm(torch.cat([word, seen, read], 1), (h, c))
             outputs.append(h)
             betas.append(beta)
         return torch.stack(outputs, 1), torch.stack(betas, 1), (h, c, *given)
@@ -107,7 +105,7 @@ class TemplateCaptioner(Reader):
 
     @torch.no_grad()
     def captions(self, written: Tensor, story: Any, articles: list[Sentences]) -> list[str]:
-        _, betas, _ = self.first.recur(self.inputs(written), self.begin(story, [])[1])
+        _, betas, _ = self.first.recur(shifted(written, self.tokens), self.begin(story, [])[1])
         texts = []
         for row, article, vectors, beta in zip(
             written.tolist(), articles, self.first.vectors(story.text), betas

@@ -20,12 +20,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.common import Reader, Sentences, Story, Tag, masked_mean, mlp
-from data import pad_rows
-from mssrd import State, masked_softmax
-from support.presets import Config
-from support.products import Linear
+from baselines.common import Reader, Sentences, Story, Tag, mlp
+from config import Config
+from support.tensors import masked_mean, masked_softmax, pad_rows
 from support.vocabulary import Tokens, Words, split
+from topdown import State
 
 
 class AoA(nn.Module):
@@ -34,8 +33,8 @@ class AoA(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         width, self.heads = config.width, config.heads
-        self.query, self.key_value = Linear(width, width), Linear(width, 2 * width)
-        self.gate, self.dropout = Linear(2 * width, 2 * width), nn.Dropout(config.dropout)
+        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.gate, self.dropout = nn.Linear(2 * width, 2 * width), nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, H), and the heads' mean weights, (B, T, L). `mask` is (B, T or 1, L)."""
@@ -52,7 +51,7 @@ class Encoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         width = config.width
-        self.own, self.select, self.gate = AoA(config), AoA(config), Linear(width, width)
+        self.own, self.select, self.gate = AoA(config), AoA(config), nn.Linear(width, width)
         self.feed_forward = mlp(width, config.feed_forward, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
 
@@ -89,10 +88,10 @@ class Pointing(nn.Module):
         width, self.known = config.width, tokens.size - config.text_tokens
         self.embedding, self.dropout = nn.Embedding(tokens.size, width), nn.Dropout(config.dropout)
         self.positions = nn.Embedding(max(config.text_tokens, config.max_tokens) + 2, width)
-        self.image = nn.Sequential(Linear(region_width, width), nn.LayerNorm(width))
+        self.image = nn.Sequential(nn.Linear(region_width, width), nn.LayerNorm(width))
         self.encoder = Encoder(config)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
-        self.switch, self.output = Linear(4 * width, 3), Linear(width, tokens.size)
+        self.switch, self.output = nn.Linear(4 * width, 3), nn.Linear(width, tokens.size)
 
     def embed(self, words: Tensor, start: int = 0) -> Tensor:
         return self.dropout(self.embedding(words) + self.positions.weight[start:][: words.shape[1]])

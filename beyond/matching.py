@@ -1,7 +1,8 @@
-"""Beyond the paper: let the picture choose its own text, with a model that knows how the two match.
+"""--context matched: let the picture choose its own text, with a model that can match the two.
 
 A short run can't teach a decoder to see. SigLIP already scores a picture against any words, so the
 context opens with the sentences that it matches best, and with the best of some common `words`.
+No part of this is shown to raise CIDEr over the nearest text.
 """
 
 import re
@@ -18,19 +19,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import data
-from pipeline.examples import Example
+from beyond.presets import WARM
+from config import Config
+from pipeline.evaluation import Write
+from pipeline.examples import Example, Record
 from pipeline.features import PictureFeatures
-from pipeline.keywords import Evidence
 from support import pretrained
-from support.cache import key, model_identity
+from support.cache import Cache, key, model_identity
 from support.console import progress
 from support.device import autocast, cast_for_amp, in_fp32
 from support.sentences import sentences
 
 NEARBY = {-1: 8, +1: 4}  # sentences before and after the picture that are ranked
 DISTANCE_COST, AFTER_COST = 4, 3  # in SigLIP's logits; the first is for each log(1 + paragraphs)
-FURTHEST = 40  # sentences on each side whose words are counted
-MOST_NAMES = 32  # of those sentences, that are matched with the picture
 WORDS, LEAST_USES = 2000, 3
 AT_ONCE = 32
 NAME = re.compile(  # capitalised words; at the start of a sentence, two or more
@@ -58,9 +59,6 @@ class Matcher:
         return " ".join(filter(None, [cues and f"{cues}:", *ranked[:3], title, *ranked[3:]]))
 
     def ranked(self, example: Example) -> list[str]:
-        return list(self.logits(example))
-
-    def logits(self, example: Example) -> dict[str, float]:
         """The sentences near the picture, by how well they match it, less a cost for distance."""
         costs = {
             text: DISTANCE_COST * log1p(distance) + AFTER_COST * (way > 0)
@@ -68,24 +66,7 @@ class Matcher:
             for distance, text in islice(outwards(example, way), NEARBY[way])
         }
         matches = dict(zip(costs, self.match(example, list(costs))))
-        return dict(sorted(matches.items(), key=lambda each: costs[each[0]] - each[1]))
-
-    def evidence(self, example: Example, states: dict[str, Tensor]) -> Evidence:
-        article, picture = example.article, F.normalize(self.pictures.wholes([example.source]))[0]
-        title = data.without_captions(article.title, article)
-        before, after = (list(islice(outwards(example, way), FURTHEST)) for way in (-1, +1))
-        paragraph = " ".join(text for distance, text in before if not distance)
-        sides = [[text for _, text in side] for side in (before, after)]
-        ranked = self.logits(example)
-        found = tuple(names([title, *ranked])[:MOST_NAMES])
-        named = dict(zip(found, self.embed(found).half())) if found else {}
-        return Evidence(picture, title, ranked, paragraph, sides[0], sides[1], states, named)
-
-    def best_sentences(self, articles: list[list[Example]]) -> list[list[str]]:
-        """A baseline with no decoder: each picture's first sentence in that order."""
-        self.pictures.fill(["image"], (example.source for example in chain(*articles)))
-        examples = progress(list(chain(*articles)), desc="matching", delay=3, leave=False)
-        return [[(self.ranked(e) or [e.article.title])[0] for e in examples]]
+        return sorted(matches, key=lambda text: costs[text] - matches[text])
 
     def match(self, example: Example, texts: Sequence[str]) -> list[float]:
         """SigLIP's logit for the picture with each text, but for its constant bias."""
@@ -125,6 +106,19 @@ class Matcher:
         tokenizer, siglip = pretrained.load_siglip(self.config.image_model)
         cast_for_amp(siglip.text_model, self.device, self.config.cpu_amp)
         return tokenizer, siglip.text_model.to(self.device), siglip.logit_scale.exp().item()
+
+
+def match_system(config: Config, device: torch.device) -> Write:
+    """--baseline match: copy the sentence that ranks first, by the run's SigLIP or else warm's."""
+    matched = config if config.context == "matched" else WARM["concaps"]
+    matcher = Matcher(PictureFeatures(matched, device, Cache()))
+
+    def write(articles: list[list[Example]]) -> list[Record]:
+        matcher.pictures.fill(["image"], (example.source for example in chain(*articles)))
+        examples = progress(list(chain(*articles)), desc="matching", delay=3, leave=False)
+        return [{"generated": (matcher.ranked(e) or [e.article.title])[0]} for e in examples]
+
+    return write
 
 
 def outwards(example: Example, way: int) -> Iterator[tuple[int, str]]:

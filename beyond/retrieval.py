@@ -1,134 +1,107 @@
-"""Beyond the paper: a stage 0 that knows more than the re-decoder can learn.
+"""Stage 0 of the MSSRD runs that were stored with `retrieve` set. No new run has it.
 
-Two decoders that learn from the same few pictures know the same things, so one has little to tell
-the other. This draft is training sentences that SigLIP matches well with the picture. They were
-written about other pictures, so they are fluent and partly false: there is something to select.
+Such a run has no first-stage decoder. Its draft is the training sentences that SigLIP matches best
+with the picture, and its checkpoint holds them with their vectors. They were written about other
+pictures, so they show only under caption.py's --each-stage.
 
-Each good match also has words of its own, which are seldom true of a new picture. So, of the best
-`--shortlist`, it takes those that together have the words that such a picture usually has.
-
-Shapes: B pictures, P training ones, S their sentences, D a picture's width, V words and word pairs.
+Shapes: B pictures, S sentences, D a picture's width.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
-from math import inf, log
+from dataclasses import replace
+from itertools import chain
+from math import inf
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from beyond.matching import Matcher
-from pipeline.examples import Example, Split, target_of
+from config import Config
+from pipeline import mssrd
+from pipeline.examples import Example, Record, Split, target_of
 from pipeline.features import PictureFeatures
-from support.console import progress
-from support.device import CPU, in_fp32
+from pipeline.formats import Setup
 from support.sentences import sentences
-from support.vocabulary import split
 
 PICTURES = 4000  # whose sentences are kept
-AT_ONCE = 256
-RIDGE = 0.3  # λ
-
-
-def tf_idf(texts: Sequence[str]) -> Tensor:
-    """count · log(S / texts that have it), for each word and word pair: a sparse (S, V)."""
-    words = ([word for word in split(text.lower()) if word[0].isalnum()] for text in texts)
-    counts = [Counter([*each, *pairwise(each)]) for each in words]
-    uses = Counter(chain(*counts))
-    column = {term: i for i, term in enumerate(uses)}
-    places = [(row, column[term]) for row, each in enumerate(counts) for term in each]
-    weights = [n * log(len(texts) / uses[term]) for each in counts for term, n in each.items()]
-    indices, size = torch.tensor(places).long().view(-1, 2).T, (len(texts), len(uses))
-    return torch.sparse_coo_tensor(indices, weights, size, check_invariants=True).coalesce()
-
-
-def voters(pictures: Tensor) -> Tensor:
-    """Ridge regression from a picture x to its words, as a vote on each training picture's words.
-
-    It predicts Σ_p (voter_p · x) · words_p, where voters = X (XᵀX + λI)⁻¹: (P, D) -> (P, D).
-    """
-    gram = pictures.T @ pictures + RIDGE * torch.eye(pictures.shape[1])
-    return torch.linalg.solve(gram, pictures.T).T
-
-
-def closest_together(rows: Tensor, target: Tensor, count: int) -> list[int]:
-    """One by one, the rows that give the highest cos(Σ rows taken, target)."""
-    taken: list[int] = []
-    for _ in range(min(count, len(rows))):
-        cosines = F.cosine_similarity(rows[taken].sum(0) + rows, target)
-        cosines[taken] = -1
-        taken.append(int(cosines.argmax()))
-    return taken
+SENTENCE = 14  # tokens of room for each in a draft
 
 
 class Retriever:
-    """It stands where `Drafts` would."""
-
     origin = "retrieved"
 
     def __init__(self, pictures: PictureFeatures) -> None:
         self.pictures, self.config = pictures, pictures.config
-        self.keep(())
-        self.vectors: Tensor | None = None  # (2, S, D): SigLIP's, of unit length, and the voters
+        self.sentences: tuple[str, ...] = ()
+        self.vectors = torch.zeros(0)  # (S, D)
 
     def learn(self, train: Split) -> None:
-        examples = list(chain(*train.articles(PICTURES)))
-        own = list(map(self.own_sentences, examples))
-        self.keep(tuple(dict.fromkeys(chain(*own))))
-        starts = progress(range(0, len(self.sentences), AT_ONCE), desc="sentences", delay=3)
-        embed = Matcher(self.pictures).embed
-        embedded = torch.cat([embed(self.sentences[i : i + AT_ONCE]) for i in starts])
-        voting = torch.zeros_like(embedded)
-        for texts, voter in zip(own, voters(self.wholes(examples))):
-            voting[[self.numbers[text] for text in texts]] += voter
-        self.vectors = torch.stack([embedded, voting])
-
-    def keep_in(self, model: nn.Module, kept: tuple[str, ...], width: int) -> None:
-        """The vectors are saved and loaded with the model's weights."""
-        vectors = torch.zeros(2, len(kept), width) if self.vectors is None else self.vectors
-        model.register_buffer("sentences", vectors.half().to(self.pictures.encoder.device))
-        self.vectors = model.get_buffer("sentences")
-        self.keep(kept)
-
-    def keep(self, texts: tuple[str, ...]) -> None:
-        self.sentences, self.words = texts, tf_idf(texts)
-        self.numbers = {text: i for i, text in enumerate(texts)}
+        own = map(self.own_sentences, chain(*train.articles(PICTURES)))
+        self.sentences = tuple(dict.fromkeys(chain(*own)))
+        self.vectors = Matcher(self.pictures).embed(self.sentences)
 
     def of(self, examples: Iterable[Example], training: bool = False) -> list[str]:
         """In `training`, a picture's own sentences have no part, as a new picture's will not."""
-        assert self.vectors is not None
-        examples = list(examples)
-        drafts: list[str] = []
-        pictures, vectors = self.wholes(examples), self.vectors.float().cpu()
-        for start in range(0, len(examples), AT_ONCE):
-            with in_fp32(CPU):
-                matches, votes = pictures[start : start + AT_ONCE] @ vectors.mT  # (B, S) each
-                for row, example in enumerate(examples[start : start + AT_ONCE] * training):
-                    known = filter(self.numbers.__contains__, self.own_sentences(example))
-                    own = [self.numbers[text] for text in known]
-                    # No vote is the same as a fit without that picture, but for a factor.
-                    matches[row, own], votes[row, own] = -inf, 0
-                drafts += map(self.draft, matches, (votes @ self.words).clamp(min=0))
+        examples, drafts = list(examples), []
+        self.pictures.fill(["image"], (example.source for example in examples))
+        vectors, numbers = self.vectors.float().cpu(), {s: i for i, s in enumerate(self.sentences)}
+        for example in examples:
+            matches = vectors @ F.normalize(self.pictures.wholes([example.source]).float())[0]
+            if training:
+                matches[[numbers[s] for s in self.own_sentences(example) if s in numbers]] = -inf
+            best = matches.topk(min(self.config.retrieve, int(matches.isfinite().sum()))).indices
+            drafts.append(" ".join(self.sentences[i] for i in best))
         return drafts
-
-    def draft(self, matches: Tensor, expected: Tensor) -> str:
-        """From a picture's match with each sentence, (S,), and the words expected of it, (V,)."""
-        count, shortlist = self.config.retrieve, self.config.shortlist
-        best = matches.topk(min(max(count, shortlist), int(matches.isfinite().sum()))).indices
-        if shortlist > count:
-            rows = self.words.index_select(0, best).coalesce()
-            used = rows.indices()[1].unique()  # the other words would scale all the cosines alike
-            best = best[closest_together(rows.to_dense()[:, used], expected[used], count)]
-        return " ".join(self.sentences[i] for i in best)
-
-    def wholes(self, examples: list[Example]) -> Tensor:
-        sources = [example.source for example in examples]
-        self.pictures.fill(["image"], sources)
-        return F.normalize(self.pictures.wholes(sources).float())
 
     def own_sentences(self, example: Example) -> list[str]:
         """Each with a closing mark, which a one-sentence caption often lacks."""
         found = chain(*map(sentences, example.references(target_of(self.config))))
         return [text if text.endswith((".", "!", "?")) else text + "." for text in found]
+
+
+class Inputs(mssrd.Inputs):
+    def __init__(self, config: Config, device: torch.device) -> None:
+        super().__init__(config, device)
+        self.retriever = Retriever(self.pictures)
+        self.drafts = self.drafts or self.retriever
+
+
+class Captioner(mssrd.Captioner):
+    def __init__(self, inputs: Inputs, setup: Setup) -> None:
+        super().__init__(inputs, setup)
+        self.longest_draft = max(self.longest_draft, SENTENCE * self.config.retrieve)
+        # The checkpoint's table has two layers, and the vectors are the first.
+        table: Tensor = torch.zeros(2, len(setup.sentences), setup.widths["regions"]).half()
+        if len(inputs.retriever.vectors):
+            table[0] = inputs.retriever.vectors
+        self.model.register_buffer("sentences", table.to(inputs.device))
+        inputs.retriever.sentences = setup.sentences
+        inputs.retriever.vectors = self.model.sentences[0]
+
+    def write(
+        self,
+        articles: list[list[Example]],
+        kept: Sequence[str] = (),
+        decode: str = "greedy",
+        each_stage: bool = False,
+    ) -> list[Record]:
+        records = super().write(articles)
+        if each_stage or self.config.first_stage or self.config.drafts:
+            return records
+        return [{"generated": record["generated"]} for record in records]
+
+
+class Training(mssrd.Training):
+    """For --resume."""
+
+    inputs: Inputs
+
+    def training_drafts(self) -> dict[str, str]:
+        self.inputs.retriever.learn(self.train)
+        examples = list(self.train)
+        drafts = self.inputs.retriever.of(examples, training=True)
+        return {example.id: draft for example, draft in zip(examples, drafts)}
+
+    def new_captioner(self, setup: Setup) -> Captioner:
+        return Captioner(self.inputs, replace(setup, sentences=self.inputs.retriever.sentences))

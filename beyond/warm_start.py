@@ -1,4 +1,4 @@
-"""Beyond the paper: start the caption decoder from BART's, which already writes English.
+"""--warm-start: start the caption decoder from BART's, which already writes English.
 
 Each layer's `join` begins by passing the text attention's output alone, so the image, the faces
 and the objects have no effect at first, and the untrained decoder computes exactly what BART does.
@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from config import Config
 from decoder import Decoder
 from support import pretrained
-from support.console import UserError
-from support.presets import Config, flag
+from support.console import UserError, flag
 
 POSITION_OFFSET = 2  # BART never uses the first two rows of its position table
 

@@ -1,4 +1,4 @@
-"""Beyond the paper: a judge that looks up a caption's words in the other caption and its text.
+"""--compare-words: a judge that looks up a caption's words in the other caption and its text.
 
 The paper's judge is a whole decoder, and a few thousand real captions do not teach it that a name
 is out of place. This one is told which words recur, and learns only what that is worth. Its pairs
@@ -9,9 +9,9 @@ Shapes: B images, P pairs, T tokens of a caption, S tokens of a text, D width, V
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import islice
 from random import Random
 from typing import Any
 
@@ -21,8 +21,10 @@ from torch import Tensor, nn
 
 import data
 from coherence import contrast, fake_mask, positive_mask, stranger_mask, weights
-from pipeline.concaps import Inputs, Targets, learning_rate
 from pipeline.examples import Example, Split, setup_for
+from pipeline.formats import Setup
+from pipeline.inputs import Inputs
+from pipeline.targets import Targets
 from pipeline.training import Phase, Task, Validation
 from support.console import UserError
 from support.device import in_fp32
@@ -131,37 +133,26 @@ def recurrences(caption: Tensor, source: Tensor, size: int, pad: int) -> list[Te
 
 
 class WordJudge(nn.Module):
-    """That head, and the way from captions to its states."""
+    """That head, and its loss."""
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        self.inputs, self.config, [self.key] = inputs, inputs.config, weights(inputs.config)
-        self.head = WordHead(inputs).to(inputs.device)
-        self.text = lru_cache(TEXTS_KEPT)(inputs.text)
+        self.head, [self.key] = WordHead(inputs), weights(inputs.config)
 
-    def states(self, examples: Sequence[Example], captions: Sequence[str]) -> Tensor:
-        """(B, T + S): each caption's tokens, then those of its text, nearest first."""
-        limit, end = self.config.max_tokens, self.inputs.tokenizer.eos_token_id
-        size = len(examples), limit + self.config.text_tokens
-        states = torch.full(size, self.head.pad, dtype=torch.int)
-        for state, example, caption in zip(states, examples, captions):
-            spaced = " ".join(["", *caption[: data.REACH].split()])  # the first word like any other
-            tokens, text = [*self.inputs.pieces(spaced), end][:limit], self.text(example)
-            state[: len(tokens)] = torch.tensor(tokens)
-            state[limit : limit + len(text)] = torch.tensor(text)
-        return states.to(self.inputs.device)
-
-    def forward(self, true: Tensor, fake: Tensor, window: Tensor, article: Tensor) -> Tensor:
+    def forward(
+        self, true: Tensor, fake: Tensor, window: Tensor, article: Tensor
+    ) -> dict[str, Tensor]:
         """ConCaps eq. 10 or 12, with as many negative pairs as positive ones."""
         if self.key == "horicoh1":
             positive = negative = fake_mask(window, (true != fake).any(1)).nonzero()
         else:
             positive, strangers = positive_mask(window).nonzero(), stranger_mask(article).nonzero()
             negative, fake = strangers[torch.randperm(len(strangers))[: len(positive)]], true
-        if not len(negative):
-            return 0 * self.head.bias
-        (i, j), (k, m) = positive.T, negative.T
-        return contrast(self.head(true[i], true[j]), self.head(true[k], fake[m]))
+        loss = 0 * self.head.bias
+        if len(negative):
+            (i, j), (k, m) = positive.T, negative.T
+            loss = contrast(self.head(true[i], true[j]), self.head(true[k], fake[m]))
+        return {"loss": loss, self.key: loss}
 
 
 class Swaps(Targets):
@@ -183,39 +174,86 @@ class Swaps(Targets):
             yield caption, names or [Span(*w.span(), "word") for w in LONG_WORD.finditer(caption)]
 
 
-def task(inputs: Inputs, train: Split, val: Split, synthetic: bool) -> Task:
-    """What the loop in train.py needs."""
-    config = inputs.config
-    learned, held_out = ([g for g in s.groups if len(g.positions) > 1] for s in (train, val))
-    if len(learned) < 2:
-        raise UserError(
-            f"{train.corpus.folder} has {len(learned)} training article(s) with several pictures, "
-            "and a judge learns from pairs; choose other --data"
+class Captioner:
+    """It writes none: this is what pipeline/judges.py asks of a paper's captioner."""
+
+    sees_pictures = False
+
+    def __init__(self, inputs: Inputs, setup: Setup) -> None:
+        self.inputs, self.setup, self.config = inputs, setup, inputs.config
+        self.model = WordJudge(inputs).to(inputs.device)
+        self.text = lru_cache(TEXTS_KEPT)(inputs.text)
+
+    def head(self, name: str) -> nn.Module:
+        return self.model.head
+
+    def states(self, examples: Sequence[Example], captions: Sequence[str]) -> Tensor:
+        """(B, T + S): each caption's tokens, then those of its text, nearest first."""
+        limit, end = self.config.max_tokens, self.inputs.tokenizer.eos_token_id
+        size = len(examples), limit + self.config.text_tokens
+        states = torch.full(size, self.model.head.pad, dtype=torch.int)
+        for state, example, caption in zip(states, examples, captions):
+            spaced = " ".join(["", *caption[: data.REACH].split()])  # the first word like any other
+            tokens, text = [*self.inputs.pieces(spaced), end][:limit], self.text(example)
+            state[: len(tokens)] = torch.tensor(tokens)
+            state[limit : limit + len(text)] = torch.tensor(text)
+        return states.to(self.inputs.device)
+
+    def reading(self, caption: str) -> tuple[str, int, Container[int]]:
+        return " " + caption, self.config.max_tokens, range(len(self.inputs.tokenizer))
+
+
+class Training:
+    """A new judge, with its batches and its validation, for `train.concaps_task`."""
+
+    def __init__(self, inputs: Inputs, train: Split, val: Split, synthetic: bool) -> None:
+        self.config = inputs.config
+        self.train, self.val = (
+            replace(split, groups=[group for group in split.groups if len(group.positions) > 1])
+            for split in (train, val)
         )
-    torch.manual_seed(config.seed)
-    model, swaps = WordJudge(inputs), Swaps(inputs, train)
-    batches = partial(
-        data.window_batches, window=config.window, size=config.batch, seed=config.seed
-    )
+        if len(self.train.groups) < 2:
+            raise UserError(
+                f"{train.corpus.folder} has {len(self.train.groups)} training article(s) with "
+                "several pictures, and a judge learns from pairs; choose other --data"
+            )
+        self.swaps = Swaps(inputs, train)
+        tagger = self.swaps.tagger.name if self.swaps.tagger else ""
+        facts: dict[str, Any] = {"vocabulary": [], "widths": {}, "brought": [], "tagger": tagger}
+        setup = setup_for(self.config, train, synthetic, lambda _: 0, **facts)
+        torch.manual_seed(self.config.seed)
+        self.reader = Captioner(inputs, setup)
+        self.model = self.reader.model
 
-    def terms(groups: list[data.Group], step: int, split: Split = train) -> dict[str, Tensor]:
+    def task(self, phase: Phase) -> Task:
+        return Task(
+            self.config,
+            self.reader.setup,
+            self.model,
+            [replace(phase, name="judge", epsilon=1e-8)],
+            self.batches(self.train),
+            partial(self.load, self.train),
+            self.validate if self.val.groups else None,
+            loads_on_cpu=False,
+        )
+
+    def batches(self, split: Split) -> Iterator[list[data.Group]]:
+        config = self.config
+        return data.window_batches(split.groups, config.window, config.batch, config.seed)
+
+    def load(self, split: Split, groups: list[data.Group], number: int) -> tuple[Tensor, ...]:
         examples = [example for group in groups for example in split.load(group)]
-        sides = zip(*swaps.fakes(examples, Random(f"fakes {config.seed} {step}")))
-        true, fake = (model.states(examples, captions) for captions in sides)
+        sides = zip(*self.swaps.fakes(examples, Random(f"fakes {self.config.seed} {number}")))
+        true, fake = (self.reader.states(examples, captions) for captions in sides)
         places = [(n, group.article) for n, group in enumerate(groups) for _ in group.positions]
-        loss = model(true, fake, *true.new_tensor(places).T)
-        return {"loss": loss, model.key: loss}
+        return true, fake, *true.new_tensor(places).T
 
-    def validate() -> Validation:
-        steps = -(-min(config.val_images, len(val)) // config.batch)
-        torch.manual_seed(config.seed)  # the same strangers each time
-        some = enumerate(islice(batches(held_out), steps))
-        loss = sum(terms(groups, n, val)["loss"].item() for n, groups in some) / steps
+    def tensors(self, loaded: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return loaded
+
+    def validate(self) -> Validation:
+        steps = -(-min(self.config.val_images, len(self.val)) // self.config.batch)
+        torch.manual_seed(self.config.seed)  # the same strangers each time
+        batches = map(partial(self.load, self.val), self.batches(self.val), range(steps))
+        loss = sum(self.model(*batch)["loss"].item() for batch in batches) / steps
         return Validation(-loss, {"val_loss": loss}, [])
-
-    tagger = swaps.tagger.name if swaps.tagger else ""
-    facts: dict[str, Any] = {"vocabulary": [], "widths": {}, "brought": [], "tagger": tagger}
-    setup = setup_for(config, train, synthetic, lambda _: 0, **facts)
-    clip = partial(nn.utils.clip_grad_norm_, max_norm=config.clip)
-    phase = Phase("judge", config.steps, partial(learning_rate, config), terms, clip)
-    return Task(config, setup, model, batches(learned), [phase], validate if held_out else None)

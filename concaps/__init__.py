@@ -25,22 +25,22 @@ def evaluate(run: _Path | None = None, **options: Any) -> dict[str, Any]:
 
 
 class Model:
-    """A trained run, ready to caption. `load` makes one."""
+    """A trained run or the pretrained captioner, ready to caption. `load` makes one."""
 
     def __init__(self, run: _Path | None = None, **options: Any) -> None:
-        args = _arguments("caption", options | {"run": run}, "-")
+        args = _arguments("caption", options | {"run": run or "latest"}, "-")
         self._options, self._loaded = options, _import("caption").load(args)
 
     def caption(self, *files: _Path, **options: Any) -> list[dict[str, Any]]:
         """What `caption.py --json` prints: an `image` and a `caption` for each picture."""
-        if fixed := {"run", "device", "compile"} & options.keys():
+        if fixed := {"run", "vlm", "device", "compile"} & options.keys():
             raise UserError(f"{min(fixed)} is set when the model is loaded; give it to load()")
         args = _arguments("caption", self._options | options, *files)
         return _import("caption").describe(args, self._loaded)
 
 
 def load(run: _Path | None = None, **options: Any) -> Model:
-    """This run, or else the latest. The options say where it works, and how it decodes."""
+    """This run, or "pretrained", or else the latest run. The options say how it works."""
     return Model(run, **options)
 
 

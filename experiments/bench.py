@@ -90,11 +90,11 @@ def peak_gb(device: Any) -> float | None:
 
 def measure(args: Any, size: Any) -> dict[str, Any]:
     import torch
-
-    from experiments import timed_pairs, timed_training
     from pipeline.compiling import pays
+
+    from config import preset
+    from experiments import timed_pairs, timed_training
     from support.device import choose_device
-    from support.presets import preset
 
     device, theirs = choose_device(args.device), timed_pairs.against_transformers
     compiled = pays(preset(preset="paper"), device) if args.compile is None else args.compile

@@ -12,8 +12,10 @@ from statistics import fmean, pstdev
 from typing import Any
 
 import torch
+from support.systems import SYSTEMS
 
 import metrics
+from config import PROTOCOL_OF, Config, budget, flag, preset, taken_by
 from experiments.rows import BASELINE, DECODINGS, JUDGES, RUNS, System
 from pipeline import evaluation, trained
 from pipeline.evaluation import Record, by_article, entities
@@ -26,8 +28,6 @@ from pipeline.targets import tagger_for
 from support.cache import Cache, key
 from support.console import UserError, notice
 from support.corpus import Corpus
-from support.presets import PROTOCOL_OF, Config, budget, flag, preset, taken_by
-from support.systems import SYSTEMS
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 SCORES_VERSION = 2  # raise it when a column is added, so that kept scores are made again

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline.flags import flags
-from support.presets import UNMATCHED, Config
 from support.systems import NEWS, PARAGRAPH, SYSTEMS
+
+from config import UNMATCHED, Config
+from pipeline.flags import flags
 
 REDECODERS = {
     "paper": "The paper's module",

@@ -7,6 +7,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from support.systems import SYSTEMS
+
+from config import flag
 from experiments.rows import (
     RUNS,
     System,
@@ -22,8 +25,6 @@ from sources.toy import is_toy
 from sources.toy_shop import default_corpus, is_shop
 from support.console import Parser, UserError, at_least, run_command
 from support.corpus import Corpus
-from support.presets import flag
-from support.systems import SYSTEMS
 
 NAMES = COLUMNS | {"repeats": "Repeats", "words": "Words", "spread": "Spread"}
 JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")

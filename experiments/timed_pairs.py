@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pipeline.compiling import compile_model
+from support.products import has_onednn
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -15,14 +17,12 @@ import data
 from beam import choose, word_level
 from beyond.warm_start import copy_decoder
 from coherence import ConCaps
+from config import preset
 from decoder import Decoder
 from encoders import Context, Encoded
 from mssrd import MSSRD, masked_softmax, masked_sum
-from pipeline.compiling import compile_model
 from support import graphs
 from support.device import autocast, half_precision, moved
-from support.presets import preset
-from support.products import has_onednn
 from support.vocabulary import Tokens, Words
 
 BYTE_PAIRS = Tokens(size=50_265, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))

@@ -12,14 +12,15 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from pipeline.compiling import compile_model
 
 import pipeline.concaps
 from beam import word_level
+from config import Config, preset
 from experiments.host_reads import host_reads
 from experiments.outcomes import TRAIN
 from experiments.random_inputs import write_articles, write_models
 from experiments.timed_pairs import Size, paper_model
-from pipeline.compiling import compile_model
 from pipeline.examples import Split, select
 from pipeline.flags import flags
 from pipeline.runs import Run
@@ -27,7 +28,6 @@ from pipeline.training import Task
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.device import CPU
-from support.presets import Config, preset
 from support.workers import worker_count
 from train import Trainer, concaps_task
 

@@ -1,5 +1,6 @@
 """Bootstrap intervals. Articles are resampled whole, since their captions go together."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,18 +15,24 @@ def paired_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> tuple[flo
 
     A score is the sum of the articles' first numbers over the sum of their second ones.
     """
-    tallies = np.array([ours, theirs], dtype=float)  # (2 systems, articles, 2)
-    rng, articles = np.random.default_rng(0), len(ours)
+    from scipy.stats import bootstrap  # late, as it takes a second
 
-    def gain(chosen: np.ndarray) -> float | None:
-        (a, m), (b, n) = tallies[:, chosen].sum(1)
-        return float(a / m - b / n) if m and n else None
+    def gain(
+        a: np.ndarray, m: np.ndarray, b: np.ndarray, n: np.ndarray, axis: int = -1
+    ) -> np.ndarray:
+        return a.sum(axis) / m.sum(axis) - b.sum(axis) / n.sum(axis)
 
-    whole = gain(np.arange(articles))
-    if whole is None:
+    columns = [*np.array(ours, float).T, *np.array(theirs, float).T]
+    if not (len(ours) and columns[1].any() and columns[3].any()):
         return None
-    gains = (gain(rng.integers(articles, size=articles)) for _ in range(DRAWS))
-    return whole, *np.percentile([g for g in gains if g is not None], (2.5, 97.5)).tolist()
+    whole = float(gain(columns[0], columns[1], columns[2], columns[3]))
+    if len(ours) == 1:
+        return whole, whole, whole
+    with warnings.catch_warnings(action="ignore"):  # a draw may hold no article that counts
+        found = bootstrap(
+            columns, gain, n_resamples=DRAWS, batch=100, paired=True, method="percentile", rng=0
+        )
+    return whole, *np.nanpercentile(found.bootstrap_distribution, (2.5, 97.5)).tolist()
 
 
 def interval(tallies: Sequence[Tally]) -> tuple[float | None, list[float] | None]:

@@ -1,18 +1,13 @@
 """From a user's documents to their captions: which pictures can be read, and what each gets."""
 
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from pages.page import fetch_pictures
-from pipeline import concaps
-from pipeline.evaluation import Record, outputs
-from pipeline.examples import Example, examples_of, fault, target_of
-from pipeline.trained import Captioner, decoding, trained
+from pipeline.examples import Example, Record, examples_of, fault
+from pipeline.features import PictureFeatures
 from sources.collect import with_pictures
 from sources.material import Document
 from support.console import UserError, notice, printable
@@ -28,14 +23,15 @@ class Job(NamedTuple):
     name: str
     example: Example  # with its download, if it needed one
 
-    def result(self, record: Record) -> Record:
+    def result(self, record: Record, stages: bool) -> Record:
         named = {"file": str(self.document.file), "article": self.document.article.id}
-        asked = {key: record[key] for key in ("kept", "candidates") if key in record}
+        keys = ("quoted", "kept", "candidates", *["stages"] * stages)
+        asked = {key: record[key] for key in keys if key in record}
         return {"image": self.name, "caption": record["generated"]} | named | asked
 
 
 def find_jobs(
-    documents: Sequence[Document], captioner: Captioner, downloads: Path, policy: Policy | None
+    documents: Sequence[Document], pictures: PictureFeatures, downloads: Path, policy: Policy | None
 ) -> list[list[Job]]:
     """For each document. Without a `policy`, nothing is downloaded."""
     articles = [document.whole() for document in documents]
@@ -48,7 +44,7 @@ def find_jobs(
         jobs = []
         for picture, example in zip(article.pictures, examples):
             name = document.name(picture, numbers.get(id(picture), 0))
-            if reason := fault(example.source, captioner.inputs.pictures):
+            if reason := fault(example.source, pictures):
                 remote = picture.url and not picture.path and not policy
                 notice(printable(f"Skipped {name}: {'remote; add --fetch' if remote else reason}."))
             else:
@@ -59,41 +55,19 @@ def find_jobs(
     return groups
 
 
-def widened(captioner: Captioner, candidates: int | None, decode: str | None) -> Captioner:
-    """The same model, with a beam that is wide enough to find so many."""
-    if not candidates:
-        return captioner
-    if decoding(captioner.config.model, decode) == "greedy":
-        raise UserError(
-            "greedy decoding finds one caption only; --candidates needs a ConCaps run, "
-            "and its beam or two-level search"
-        )
-    wide = copy(captioner)
-    wide.config = replace(wide.config, beam=max(wide.config.beam, candidates))
-    return wide
-
-
 def write_captions(
-    captioner: Captioner,
+    write: Callable[..., list[Record]],
     groups: list[list[Example]],
-    decode: str | None,
+    target: str,
     keep: bool = False,
     candidates: int | None = None,
 ) -> list[Record]:
     """Records as evaluation makes them, with `kept` and `candidates` if those are asked for."""
-    model, pictures = captioner.config.model, [example.picture for example in chain(*groups)]
-    kept = [
-        (getattr(p, target_of(captioner.config)) or p.caption) if keep else "" for p in pictures
-    ]
-    if isinstance(captioner, concaps.Captioner) and (candidates or any(kept)):
-        ranked = captioner.ranked(groups, kept, method := decoding(model, decode))
-        stages = ([max(found, key=itemgetter(1))[0], found[0][0]] for found in ranked)
-        records = [outputs(model, both if method == "two-level" else both[1:]) for both in stages]
-        for record, found in zip(records, ranked) if candidates else ():
-            best = found[:candidates]
-            record["candidates"] = [{"caption": c, "score": round(s, 4)} for c, s in best]
-    else:
-        records = [outputs(model, texts) for texts in zip(*trained(captioner, decode)(groups))]
-    for record, own in zip(records, kept) if keep else ():
-        record |= {"kept": bool(own), "generated": own or record["generated"]}
+    pictures = [example.picture for example in chain(*groups)]
+    kept = [(getattr(picture, target) or picture.caption) if keep else "" for picture in pictures]
+    records = write(groups, kept)
+    for record, own in zip(records, kept):
+        found = record.pop("candidates", [])
+        record |= {"candidates": found[:candidates]} if candidates else {}
+        record |= {"kept": bool(own), "generated": own or record["generated"]} if keep else {}
     return records

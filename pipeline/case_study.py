@@ -5,18 +5,15 @@ from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from data import Group
-from pipeline.examples import Example, Split, examples_of, fault
+from pipeline.examples import Example, Record, Split, examples_of, fault
 from pipeline.judges import Judge, unread, verdicts
 from sources.captions_file import read_placed
 from sources.material import read_material
 from support.console import UserError, notice
 from support.corpus import Corpus
 from support.sentences import has_words
-
-Record = dict[str, Any]
 
 
 def placed(path: Path, corpus: Corpus) -> tuple[Split, list[Record]]:
@@ -60,7 +57,7 @@ def study(judges: list[Judge], article: list[Example], captions: list[str]) -> R
     pairs: list[Record] = [{"pictures": list(pair)} for pair in combinations(numbers, 2)]
     means = {}
     for judge in judges:
-        for example in article if not judge.reader.config.compare_words else ():
+        for example in article if judge.reader.sees_pictures else ():
             if reason := fault(example.source, judge.reader.inputs.pictures):
                 raise UserError(f"the judge must see {example.id} ({reason}); leave that one out")
         scores = judge.pair_scores(article, captions)

@@ -10,47 +10,52 @@ from typing import Any
 
 import torch
 
+from config import Config
 from pipeline.examples import Example, fault, target_of
 from pipeline.runs import Run
+from pipeline.trained import load_captioner
 from sources.captions_file import read_drafts
-from support.console import UserError, notice
+from support.console import UserError
 from support.corpus import Corpus
-from support.presets import UNRETRIEVED, Config
 
 
-class Drafts:
-    """The text that --first-stage or --drafts has for an example."""
+class FrozenRun:
+    """--first-stage."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
 
     def of(self, examples: Iterable[Example]) -> list[str]:
         """Give whole articles, as ConCaps captions an article's pictures together."""
-        from pipeline.trained import trained  # late, as a first stage can be an MSSRD run itself
-
-        if self.config.drafts:
-            return list(map(self.look_up, examples))
         articles = [list(each) for _, each in groupby(examples, lambda example: example.article)]
         for example in chain(*articles):
-            if reason := fault(example.source, self.first_stage.inputs.pictures):
+            if reason := fault(example.source, self.captioner.inputs.pictures):
                 raise UserError(
                     f"the first stage can't read {example.id} ({reason}); it needs the image file"
                 )
-        return trained(self.first_stage, None)(articles)[-1]
+        return [record["generated"] for record in self.captioner.write(articles)]
 
     @cached_property
-    def first_stage(self) -> Any:
-        from pipeline.trained import load_captioner
-
+    def captioner(self) -> Any:
         return load_captioner(frozen_run(self.config), self.device)
 
     @cached_property
     def origin(self) -> str:
         """What `Setup.first_stage` records."""
-        if not self.config.first_stage:
-            return "file" if self.config.drafts else ""
         with (frozen_run(self.config).folder / "best.pt").open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+class DraftsFile:
+    """--drafts."""
+
+    origin = "file"
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config = config
+
+    def of(self, examples: Iterable[Example]) -> list[str]:
+        return list(map(self.look_up, examples))
 
     @cached_property
     def listed(self) -> dict[str, str]:
@@ -78,15 +83,7 @@ def frozen_run(config: Config) -> Run:
 
 
 def with_target(config: Config, corpus: Corpus) -> Config:
-    """Drafts of captions are re-decoded into captions, and so are any where there is no more.
-
-    Nothing is retrieved for a corpus that brings its own regions, as it may have no pictures.
-    """
-    if config.retrieve and any(p.features for article in corpus for p in article.pictures):
-        notice("The corpus brings its own features, so stage 0 is the top-down decoder.")
-        config = replace(
-            config, **UNRETRIEVED if config.redecoder == "quoting" else {"retrieve": 0}
-        )
+    """Drafts of captions are re-decoded into captions, and so are any where there is no more."""
     if config.target or not (config.first_stage or config.drafts):
         return config
     first = target_of(frozen_run(config).settings()[0]) if config.first_stage else "description"

@@ -11,22 +11,22 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from config import Config
 from data import Group
 from metrics import MAX_REFERENCE_WORDS, too_long
 from pipeline.features import PictureFeatures, Source
-from pipeline.runs import Setup
+from pipeline.formats import Setup
 from support import parallel
 from support.console import UserError, notice, progress
 from support.corpus import Article, Corpus, Picture, image_keys, notice_outside
 from support.images import BadImage
-from support.presets import Config
+from support.rooms import paper_of
 from support.sentences import has_words
-from support.systems import MODELS, paper_of
 from support.tally import Tally
 
-TARGETS = {model: "description" if paper_of(model) == "mssrd" else "caption" for model in MODELS}
 LENGTH_SAMPLE = 5000  # images
 
+Record = dict[str, Any]  # what is written for a picture: "generated", and more that explains it
 Place = tuple[int, int]  # an article's number in the corpus, and a position in it
 
 
@@ -59,7 +59,14 @@ class Example:
 
 
 def target_of(config: Config) -> str:
-    return config.target or TARGETS[config.model]
+    """Which of a picture's texts the model learns."""
+    return config.target or ("description" if paper_of(config.model) == "mssrd" else "caption")
+
+
+def protocol_of(config: Config) -> str:
+    """Captions are scored as ConCaps scores them, whichever model wrote them."""
+    is_news = config.target == "caption" or paper_of(config.model) == "concaps"
+    return "news" if is_news else "coco"
 
 
 def examples_of(article: Article, folder: Path) -> list[Example]:

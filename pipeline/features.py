@@ -1,18 +1,14 @@
-"""The frozen encoders behind the disk cache. Training, evaluation and caption.py all come here."""
+"""The frozen picture encoders behind the disk cache, for training and captioning alike."""
 
 import hashlib
 import json
 import os
-import shutil
 import zipfile
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,22 +16,18 @@ import torch.nn.functional as F
 from PIL.Image import Image
 from safetensors.torch import load, save
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from data import pad_rows
-from encoders import Context, PictureEncoder, TextEncoder
-from support import parallel
+from config import Config
+from encoders import PictureEncoder
+from pipeline.caching import CHUNK, NoRoom, fill, pack, padded
 from support.cache import Cache, key, model_identity
-from support.console import UserError, notice, progress
+from support.console import notice
 from support.corpus import Picture
-from support.device import CPU, autocast, cast_for_amp, half_precision, in_fp32, moved
+from support.device import CPU, in_fp32, moved
 from support.images import BadImage, load_image
-from support.presets import Config
+from support.tensors import Context
 
-Item = TypeVar("Item")
-CHUNK = 16  # pictures or texts that go through an encoder, and into the cache, together
 PIXELS_AT_ONCE = 8_000_000  # large photographs, and their crops, go in smaller groups
-FULLEST = 0.9  # share of the free disk that the cache may take; checkpoints need some too
 BROUGHT = ("faces", "objects", "regions", "boxes")
 
 
@@ -79,10 +71,15 @@ class PictureFeatures:
         self.encoder = PictureEncoder(config, device)
         self.live = False  # whether image grids are computed at each use, for want of disk
         self.nothing: dict[str, Tensor] = {}  # by part, a table with no row
+
+    @cached_property
+    def makers(self) -> dict[str, object]:
+        """For each part, everything that decides its cached value, besides the picture."""
+        config = self.config
         resnet: object = model_identity(config.image_model)
         if self.encoder.from_hub or config.image_grid:
             resnet = resnet, config.image_grid, config.cpu_amp
-        self.makers = {  # everything that decides a cached value, besides the picture
+        return {
             "image": (resnet, config.image_size),
             "faces": (resnet, config.crop_size, model_identity(config.face_model)),
             "objects": (resnet, config.crop_size),
@@ -222,11 +219,10 @@ class PictureFeatures:
         """A hub encoder also gives a vector for the `whole` picture."""
         encoder, images = self.encoder, [source.image for source in sources]
         sizes = [torch.tensor(image.size) for image in images]
-        if encoder.from_hub:
-            looked = zip(*encoder.look(encoder.scaled(images, self.config.image_size)), sizes)
-            return [pack(grid, whole=whole.cpu(), size=size) for grid, whole, size in looked]
         with in_fp32(encoder.device):
-            return [pack(grid, size=size) for grid, size in zip(encoder.grid(images), sizes)]
+            grids, wholes = encoder.look(encoder.scaled(images, self.config.image_size))
+        more = [{"whole": whole.cpu()} if encoder.from_hub else {} for whole in wholes]
+        return [pack(grid, size=size, **whole) for grid, size, whole in zip(grids, sizes, more)]
 
     def _crops(self, part: str, sources: list[Source]) -> list[bytes]:
         boxes = [inside(each, s.image) for each, s in zip(self._boxes(part, sources), sources)]
@@ -262,118 +258,3 @@ def inside(boxes: Tensor, image: Image) -> Tensor:
     """Clip boxes to the image's pixels, and drop those that leave none."""
     boxes = boxes.round().clamp(min=0).minimum(torch.tensor(image.size * 2))
     return boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)]
-
-
-def pack(features: Tensor, **others: Tensor) -> bytes:
-    return save({"features": features.half().cpu().contiguous(), **others})
-
-
-class TextFeatures:
-    """The text encoder's states: from the cache, or computed anew where they are too large."""
-
-    def __init__(self, config: Config, device: torch.device, cache: Cache, pad: int) -> None:
-        self.config, self.device, self.cache, self.pad = config, device, cache, pad
-        self.amp = config.cpu_amp and config.amp_all
-        self.maker = model_identity(config.text_model), config.mix_layers, *["amp"] * self.amp
-        # Under AMP its norms would stay in fp32, and every layer would cast their states back.
-        self.in_bf16 = not config.cache_text and half_precision(device) == torch.bfloat16
-
-    @cached_property
-    def encoder(self) -> TextEncoder:
-        encoder = TextEncoder(self.config, self.device)
-        if self.in_bf16:
-            encoder.model.bfloat16()
-        elif self.amp or not self.config.cache_text:
-            cast_for_amp(encoder.model, self.device, self.amp)
-        return encoder
-
-    def key(self, text: Sequence[int]) -> bytes:
-        return key("text", self.maker, tuple(text))
-
-    def fill(self, texts: Iterable[tuple[int, ...]]) -> None:
-        if self.config.cache_text:
-            new = (text for text in texts if self.key(text) not in self.cache)
-            compact = dict.fromkeys(array("i", text).tobytes() for text in new)
-            fill(self.cache, "texts", list(compact), lambda c: self.get([array("i", t) for t in c]))
-
-    def get(self, texts: Sequence[Sequence[int]]) -> tuple[list[Tensor], Tensor]:
-        """A (U, S, D) for each layer, and the (U, S) mask."""
-        return self.finish(self.read(texts))
-
-    def read(self, texts: Sequence[Sequence[int]]) -> Context:
-        """On the CPU, as a worker can make them: the cached states, or else the tokens."""
-        if not self.config.cache_text:
-            return self._tokens(texts)
-        stored = self.cache.fetch([self.key(text) for text in texts], texts, self._pack)
-        return padded([load(value)["features"] for value in stored], CPU)
-
-    def finish(self, read: Context) -> tuple[list[Tensor], Tensor]:
-        values, mask = moved(read, self.device)
-        if self.config.cache_text:
-            return list(values.unbind(2)), mask
-        with in_fp32(self.device) if self.in_bf16 else autocast(self.device, self.amp):
-            return self.encoder(values, mask), mask
-
-    def _tokens(self, texts: Sequence[Sequence[int]]) -> Context:
-        tokens = pad_rows(map(list, texts), self.pad)
-        return Context(tokens, tokens != self.pad)
-
-    def _pack(self, texts: list[Sequence[int]]) -> list[bytes]:
-        with autocast(self.device, True) if self.amp else nullcontext():
-            states = torch.stack(self.encoder(*self._tokens(texts)), 2)  # (U, S, layers, D)
-        return [pack(state[: len(text)]) for state, text in zip(states, texts)]
-
-
-def padded(tables: Sequence[Tensor], device: torch.device) -> Context:
-    """Stack tables of different lengths, as fp32."""
-    if len(widths := {table.shape[-1] for table in tables}) > 1:
-        raise UserError(
-            f"the pictures' features have different widths, {sorted(widths)}; "
-            "give every picture of the corpus its own features, or none"
-        )
-    features = pad_sequence(list(tables), batch_first=True).to(device).float()
-    lengths = moved(torch.tensor([len(table) for table in tables]), device)
-    return Context(features, torch.arange(features.shape[1], device=device) < lengths[:, None])
-
-
-class NoRoom(UserError):
-    def __init__(self, sizes: str) -> None:
-        self.sizes = sizes
-        super().__init__(
-            f"{sizes}; set CONCAPS_CACHE to a folder with more room "
-            "(for texts, --no-cache-text also helps)"
-        )
-
-
-def fill(
-    cache: Cache, what: str, items: list[Item], compute: Callable[[list[Item]], object]
-) -> None:
-    """Run `compute` over items that are not cached yet, after saying what room they will take."""
-    if not items:
-        return
-    if len(items) <= CHUNK:
-        compute(items)
-        return
-    # A sample from all over the corpus tells the size.
-    sample, before = items[:: len(items) // CHUNK][:CHUNK], cache.written
-    compute(sample)
-    count = len(items) * parallel.on_this_machine()[1]  # each process has as many
-    need = (cache.written - before) * count / len(sample)
-    free = shutil.disk_usage(cache.file).free
-    notice(f"Caching {count:,} {what}: about {need / 1e6:,.0f} MB in {cache.file}")
-    if need > FULLEST * free:
-        raise NoRoom(f"The {what} need {need / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB")
-    with progress(total=len(items), desc=what) as bar:
-        for start in range(0, len(items), CHUNK):
-            chunk = items[start : start + CHUNK]
-            compute(chunk)
-            bar.update(len(chunk))
-
-
-def check_widths(found: dict[str, int], trained: dict[str, int]) -> None:
-    for part, width in found.items():
-        if width != trained[part]:
-            raise UserError(
-                f"the model reads {part} features of width {trained[part]}, not {width}; "
-                "give it pictures whose features were made like those that it was trained on"
-            )

@@ -1,36 +1,38 @@
-"""The flags that name settings, and the parsers of train.py and evaluate.py."""
+"""The flags that name settings, and the parsers of the three commands that take them."""
 
 import argparse
 from dataclasses import Field, fields
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any
 
-from support.console import Parser, at_least
+from config import Config
+from support.console import Parser, add_allow_private, at_least, flag
 from support.corpus import SPLITS
-from support.presets import Config, flag
 
 COMMON = ("model", "preset", "steps", "batch", "rate", "seed", "lambdas", "stages", "scst_steps")
 DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weight", "min_tokens")
+BASELINES = ("lead", "textrank", "match", "pretrained")
+CAPTION_COLUMNS = ("image", "caption", "description", "article", "title", "text")
 STAGE_0 = ("first_stage", "drafts")
 PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty", "doubt_penalty")
-STEERING = ("match_weight", "length_share", "keyword_weight", "quote")
-WHERE_IT_PAYS = "for the paper preset on CUDA"
+STEERING = ("match_weight", "length_share")
 
 
 def training_parser(every: bool = False) -> Parser:
     """It takes every setting. Its help shows the common ones, unless `every` is set."""
     parser = Parser(
         description="Train ConCaps, MSSRD or a baseline. With no flags: the small ConCaps model, "
-        "on the toy corpus. The defaults depend on the preset: support/presets.py. --judges "
+        "on the toy corpus. The defaults depend on the preset: config.py. --judges "
         "trains the two judges of coherence instead."
     )
     add = parser.add_argument
-    add("--help-all", action=HelpAll, nargs=0, help="list every setting, by paper")
+    add("--help-all", action=HelpAll, nargs=0, help="list every setting, by who reads it")
     add("--data", type=Path, metavar="DIR", help="a corpus (default: a toy one)")
     add("--out", type=Path, metavar="RUN", help="default: a new folder in runs/")
     add("--resume", action="store_true", help="go on with --out, or the latest run")
     add_device(parser)
-    add_compile(parser, WHERE_IT_PAYS, shown=every)
+    add_compile(parser, shown=every)
     workers = "processes that read batches ahead" if every else argparse.SUPPRESS
     add("--workers", type=at_least(0), metavar="N", help=workers)
     judges = "train HoriCohScore1 and 2, in one folder" if every else argparse.SUPPRESS
@@ -52,26 +54,54 @@ def evaluation_parser() -> Parser:
     add = parser.add_argument
     add("--data", type=Path, metavar="DIR", help="default: the run's own corpus")
     add("--split", choices=SPLITS, help="default: test")
-    add("--baseline", choices=("lead", "textrank", "match"), help="in place of a run")
+    add("--baseline", choices=BASELINES, help="in place of a run")
     add("--captions", type=Path, metavar="FILE", help='lines of {"id", "generated", "references"}')
     add("--references", type=Path, metavar="FILE", help="annotations, for COCO results")
     add("--protocol", choices=("news", "coco"), help="default: the run's paper's")
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")
     add("--judges", type=Path, nargs="+", metavar="RUN", help="of coherence; also with --captions")
     add("--ner", dest="tagger", metavar="NAME", help="spaCy pipeline or hub tagger")
+    add("--encoding", metavar="NAME", help="of those two files, if not Unicode")
     add("--out", type=Path, metavar="DIR", help="for results and report (default: RUN/SPLIT)")
     add("--show", type=at_least(0), default=3, metavar="N", help="sample articles")
     add_decoding_flags(parser)
     return parser
 
 
-def add_decoding_flags(parser: argparse.ArgumentParser, compiled: str = WHERE_IT_PAYS) -> None:
+def caption_parser() -> Parser:
+    parser = Parser(
+        description="Caption your own pictures and articles: with pretrained models, or with a "
+        "--run of train.py."
+    )
+    add = parser.add_argument
+    kinds = "a page, a Word file, a text and then its pictures, a table, JSON, an image or a folder"
+    add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
+    add("--keep", action="store_true", help="leave your own captions, and fit the others to them")
+    add("--candidates", type=at_least(1), metavar="N", help="give up to N, with their scores")
+    add("--each-stage", action="store_true", help="MSSRD: put every stage's text in --json too")
+    add("--out", type=Path, metavar="FILE", help="a .csv or .xlsx, or a copy of the .html or .md")
+    add("--overwrite", action="store_true", help="replace a file at --out, but never an original")
+    add("--report", type=Path, metavar="FILE", help="also write a page that shows how it decided")
+    add("--fetch", action="store_true", help="download the articles' remote pictures")
+    add_allow_private(parser)
+    add("--encoding", metavar="NAME", help="of the pages, texts and tables, if not Unicode")
+    tables = parser.add_argument_group("Tables")
+    for field in CAPTION_COLUMNS:
+        tables.add_argument(f"--{field}-column", metavar="HEADER", help="if it is not recognised")
+    add_decoding_flags(parser, unnamed="none, but the pretrained captioner")
+    return parser
+
+
+def add_decoding_flags(
+    parser: argparse.ArgumentParser, unnamed: str = "the latest in runs/"
+) -> None:
     """The flags of the commands that use a trained run."""
     add = parser.add_argument
-    add("--run", type=Path, metavar="RUN", help="default: the latest in runs/")
+    add("--run", type=Path, metavar="RUN", help=f"a folder, or latest (default: {unnamed})")
+    add("--vlm", metavar="NAME", help="the pretrained captioner's model: a hub name or folder")
     add("--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)")
     add_device(parser)
-    add_compile(parser, compiled)
+    add_compile(parser)
     add("--json", action="store_true", help="print one JSON value and nothing else")
     add_flags(parser, DECODING + PENALTIES + STEERING + STAGE_0)
 
@@ -81,8 +111,8 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="NAME", help=meaning)
 
 
-def add_compile(parser: argparse.ArgumentParser, default: str, shown: bool = True) -> None:
-    meaning = f"use torch.compile (default: {default})" if shown else argparse.SUPPRESS
+def add_compile(parser: argparse.ArgumentParser, shown: bool = True) -> None:
+    meaning = "use torch.compile on the model's layers" if shown else argparse.SUPPRESS
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, help=meaning)
 
 
@@ -90,12 +120,14 @@ def add_flags(
     parser: argparse.ArgumentParser, names: tuple[str, ...] = (), shown: tuple[str, ...] = ()
 ) -> None:
     """A flag for each of the named settings, or for all. One that is not given stays None."""
-    titles = dict.fromkeys(each.metadata["group"] for each in fields(Config))
-    groups = {title: parser.add_argument_group(title) for title in titles}
+    groups: dict[type, Any] = {}
     for each in fields(Config):
-        if not names or each.name in names:
+        if each.name in names or (not names and each.metadata["only"]):
+            owner = next(kind for kind in Config.mro() if each.name in get_annotations(kind))
+            if owner not in groups:
+                groups[owner] = parser.add_argument_group(owner.__doc__)
             text = each.metadata["help"] if each.name in shown or not shown else argparse.SUPPRESS
-            groups[each.metadata["group"]].add_argument(flag(each.name), help=text, **_type(each))
+            groups[owner].add_argument(flag(each.name), help=text, **_type(each))
 
 
 def _type(each: Field[Any]) -> dict[str, Any]:

@@ -1,31 +1,27 @@
 """What ConCaps reads for a picture: its text, its patches, its faces and its objects."""
 
-from collections import deque
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import data
-from beyond.matching import Matcher
-from encoders import Context, Encoded
-from pipeline.examples import (
-    Example,
-    Split,
-)
-from pipeline.features import PictureFeatures, TextFeatures
-from pipeline.keywords import Evidence, word_states
+from config import Config
+from encoders import Encoded
+from pipeline.examples import Example, Split
+from pipeline.features import PictureFeatures
+from pipeline.text_features import TextFeatures
 from support.cache import Cache
 from support.console import progress
+from support.corpus import Article
 from support.device import moved
-from support.presets import Config
 from support.pretrained import load_tokenizer
+from support.tensors import Context
 from support.vocabulary import pieces
 
 PARTS = ("image", "faces", "objects")
-READ = 320  # tokens whose states are evidence of the keywords
 
 
 class Read(NamedTuple):
@@ -47,43 +43,22 @@ class Inputs:
         self.pieces = lru_cache(10_000)(partial(pieces, self.tokenizer))
         self.pictures = PictureFeatures(config, device, self.cache)
         self.texts = TextFeatures(config, device, self.cache, self.tokenizer.pad_token_id)
-        self.matcher = Matcher(self.pictures)
 
     def text(self, example: Example) -> tuple[int, ...]:
-        context, limit = self.config.context, self.config.text_tokens - 2
-        if context == "matched":
-            tokens = self.pieces(self.matcher.text(example))[:limit]
-        else:
-            around = data.centred_text if context == "centred" else data.nearest_text
-            tokens = around(example.article, example.position, self.pieces, limit)
+        """The byte pairs that the text encoder reads for this picture."""
+        tokens = self.around(example, self.config.text_tokens - 2)
         return self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
 
-    def nearby(self, example: Example) -> list[int]:
-        """The text; or all the sentences that a matched one was chosen from."""
-        if self.config.context != "matched":
-            return list(self.text(example)[1:-1])
-        title = data.without_captions(example.article.title, example.article)
-        return self.pieces(" ".join(["", title, *self.matcher.ranked(example)]).rstrip())
-
-    def evidence(self, example: Example) -> Evidence:
-        """For the keywords. The text encoder reads further than it does for the decoder."""
-        limit = min(READ, self.texts.encoder.model.config.max_position_embeddings - 4)
-        spelled = self.matcher.text(example).split()[:limit]
-        split = [self.pieces(f" {word}") for word in spelled]
-        tokens = [*chain(*split)][:limit]
-        marked = self.tokenizer.bos_token_id, *tokens, self.tokenizer.eos_token_id
-        states = self.texts.get([marked])[0][-1][0, 1:-1].float().cpu()
-        owners = [word for word, own in zip(spelled, split) for _ in own]
-        return self.matcher.evidence(example, word_states(owners, states))
+    def around(self, example: Example, limit: int) -> list[int]:
+        choose = data.centred_text if self.config.context == "centred" else nearest_text
+        return choose(example.article, example.position, self.pieces, limit)
 
     def fill(self, *sets: Split | list[Example]) -> None:
+        """Put all that these examples need into the cache."""
         self.pictures.fill(PARTS, (example.source for example in chain(*sets)))
         total = sum(map(len, sets))
         examples = progress(chain(*sets), total=total, desc="contexts", delay=3, leave=False)
-        texts = map(self.text, examples)
-        self.texts.fill(texts)
-        if self.config.context == "matched":  # even if no text is cached: workers can't use a GPU
-            deque(texts, maxlen=0)
+        self.texts.fill(map(self.text, examples))
 
     def encode(self, examples: list[Example]) -> Encoded:
         return self.finish(self.read(examples))
@@ -103,3 +78,15 @@ class Inputs:
 def widths(encoded: Encoded) -> dict[str, int]:
     parts = {part: getattr(encoded, part).features.shape[-1] for part in PARTS}
     return {"text": encoded.text_states[0].shape[-1], **parts}
+
+
+def nearest_text(article: Article, position: int, encode: data.Encode, limit: int) -> list[int]:
+    """--context nearest: the paragraph before the picture, the title, then the others outwards.
+
+    BART tends to copy the start of its input, so that is where the likeliest source belongs.
+    """
+    before, after = (data.paragraphs(article, position, way) for way in (-1, +1))
+    first = [next(before, ""), data.without_captions(article.title, article)]
+    parts = filter(None, chain(first, chain.from_iterable(zip_longest(after, before))))
+    tokens = (t for i, part in enumerate(parts) for t in encode(" " + part if i else part))
+    return list(islice(tokens, limit))

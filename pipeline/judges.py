@@ -11,20 +11,16 @@ import torch
 from torch import Tensor
 
 import data
-from beyond.word_judge import WordJudge
 from coherence import coherence_score, weights
 from metrics import Tally
 from pipeline.bootstrap import interval
-from pipeline.concaps import AT_ONCE, Captioner
 from pipeline.examples import Example, Split
-from pipeline.flags import numbers
-from pipeline.inputs import Inputs
 from pipeline.runs import RUNS, Run
 from pipeline.targets import Targets, tagger_for
-from support.console import UserError, command, notice, printable, progress, quoted
-from support.device import autocast
+from support import rooms
+from support.console import UserError, command, notice, printable, quoted
 
-LAMBDAS = {"horicoh1": "0,0,1,0", "horicoh2": "0,0,0,1"}
+LAMBDAS = {"horicoh1": (0.0, 0.0, 1.0, 0.0), "horicoh2": (0.0, 0.0, 0.0, 1.0)}
 PAIRS_AT_ONCE = 4096
 WORD = re.compile(r" ?(?:\w+(?:['’]\w+)*|[^\w\s]+)")
 NAMED = 20  # words in a warning
@@ -33,7 +29,7 @@ Pairs = list[tuple[int, int]]
 
 
 class Judge:
-    """A ConCaps model, or a `WordJudge`, that was trained with one horizontal loss and no other."""
+    """A run that was trained with one horizontal loss and no other."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         best = Run.find(folder, holding="best.pt").load("best.pt")
@@ -44,39 +40,19 @@ class Judge:
                 f"{folder} is no judge, and a model must not judge its own captions; train the "
                 f"judges with {command('train')} --judges"
             )
-        self.key, inputs = terms[0], Inputs(config, device)
-        self.reader: Any
-        if config.compare_words:
-            self.reader = WordJudge(inputs)
-            self.reader.load_state_dict(best["model"])
-            self.head = self.reader.head
-        else:
-            self.reader = Captioner(inputs, self.setup)
-            self.reader.model.load_state_dict(best["model"])
-            self.head = self.reader.model.heads[self.key]
+        self.key, pipeline = terms[0], rooms.asked("pipeline", vars(config))
+        self.reader = pipeline.Captioner(pipeline.Inputs(config, device), self.setup)
+        self.reader.model.load_state_dict(best["model"])
+        self.head = self.reader.head(self.key)
 
-    @torch.no_grad()
     def states(self, articles: list[list[Example]], captions: list[str]) -> Tensor:
-        """Each caption's end state, when it is read with its picture and its text: (B, D)."""
-        reader, examples, states = self.reader, list(chain(*articles)), []
-        if isinstance(reader, WordJudge):
-            return reader.states(examples, captions)
-        reader.inputs.fill(examples)
-        for i in progress(range(0, len(examples), AT_ONCE), delay=3, leave=False):
-            with autocast(reader.inputs.device):
-                memory = reader.remember(examples[i : i + AT_ONCE])
-                states.append(reader.end_states(memory, captions[i : i + AT_ONCE]).float())
-        return torch.cat(states)
+        """What the head reads of each caption: (B, D)."""
+        return self.reader.states(list(chain(*articles)), captions)
 
     def unread(self, caption: str) -> list[str]:
         """The words that are outside its vocabulary, or come after all that it reads."""
-        pieces, limit = self.reader.inputs.pieces, self.reader.config.max_tokens
-        text = " ".join(caption[: data.REACH].split())
-        if isinstance(self.reader, WordJudge):
-            text, known = " " + text, range(len(self.reader.inputs.tokenizer))
-        else:
-            limit = min(limit, len(pieces(data.shortened(text, pieces, limit))))
-            known = self.reader.vocabulary.numbers
+        pieces = self.reader.inputs.pieces
+        text, limit, known = self.reader.reading(" ".join(caption[: data.REACH].split()))
         words = WORD.findall(text)
         ends = accumulate(len(pieces(word)) for word in words)
         return [
@@ -123,12 +99,6 @@ class Judge:
             scores[name], scores[f"{name}_interval"] = interval(tallies)
         return {"run": str(self.folder)} | scores
 
-    def accuracy(
-        self, articles: list[list[Example]], true: list[str], fakes: list[str]
-    ) -> float | None:
-        """The mean of its accuracies on the positive and the negative pairs of its own loss."""
-        return interval(self.rights(articles, true, fakes))[0]
-
     def rights(
         self, articles: list[list[Example]], true: list[str], fakes: list[str]
     ) -> list[Tally]:
@@ -170,10 +140,6 @@ class Judge:
         logits = [self.head(first[part[:, 0]], second[part[:, 1]]).cpu() for part in parts]
         return torch.cat([torch.zeros(0), *logits])
 
-    def accepted(self, first: Tensor, second: Tensor, pairs: Pairs) -> float:
-        """The share of the pairs that the head finds more likely coherent than not."""
-        return (self.logits(first, second, pairs) > 0).float().mean().item()
-
 
 def article_numbers(articles: list[list[Example]]) -> list[int]:
     return [number for number, examples in enumerate(articles) for _ in examples]
@@ -191,7 +157,7 @@ def settings_of_first(wanted: dict[str, Any]) -> dict[str, Any]:
         raise UserError("--judges sets --lambdas and --model itself; leave them out")
     own = {
         "compare_words": wanted.get("preset") != "paper",
-        "lambdas": numbers(LAMBDAS["horicoh1"]),
+        "lambdas": LAMBDAS["horicoh1"],
     }
     return own | wanted
 
@@ -218,8 +184,7 @@ def load_judges(folders: list[Path], device: torch.device) -> list[Judge]:
     judges = sorted((Judge(folder, device) for folder in runs), key=lambda judge: judge.key)
     if len({judge.key for judge in judges}) < len(judges):
         raise UserError(
-            f"give --judges one run with --lambdas {LAMBDAS['horicoh1']} and one with "
-            f"{LAMBDAS['horicoh2']}, not two of a kind"
+            "give --judges one run with --lambdas 0,0,1,0 and one with 0,0,0,1, not two of a kind"
         )
     return judges
 

@@ -1,39 +1,25 @@
 """Run folders: config.json, log.jsonl, and the checkpoints best.pt and last.pt."""
 
 import json
-import pickle
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import torch
+from filelock import FileLock, Timeout
 
+from config import Config
+from pipeline import formats
+from pipeline.formats import Setup
 from support.console import UserError, command
-from support.presets import Config
 from support.writing import check_writable, write_whole
 
-FORMAT = 1
 RUNS = Path("runs")
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What the training data decided. With the config, it is all that rebuilds a model."""
-
-    data: str  # the corpus folder
-    fingerprint: str  # of its articles.jsonl
-    synthetic: bool  # whether that is the toy corpus
-    vocabulary: list[Any]  # MSSRD's words, or ConCaps's byte pairs (empty if all are kept)
-    widths: dict[str, int]  # of each kind of feature
-    brought: list[str]  # the kinds of feature that came with the corpus
-    text_states: int = 0  # how many the layer mix weighs
-    tagger: str = ""  # what found the entities for the fakes
-    shortest: int = 0  # the --min-tokens that --short-share comes to
-    words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
-    first_stage: str = ""  # if MSSRD has none of its own: a frozen run's hash, file, or retrieved
-    habits: dict[str, Any] | None = None  # of the training captions: pipeline/steering.py
-    sentences: tuple[str, ...] = ()  # that --retrieve chooses from
+LOCK = "training.lock"
 
 
 @dataclass(frozen=True)
@@ -47,16 +33,15 @@ class Run:
         if out is None:
             names = (RUNS / f"{config.model}-{config.preset}-{n}" for n in count(1))
             return Run(next(name for name in names if not name.exists()))
-        if out.exists() and (
-            not out.is_dir() or any(f.suffix != ".partial" for f in out.iterdir())
-        ):
+        held = (f for f in out.glob("*") if f.suffix != ".partial" and f.name != LOCK)
+        if out.is_file() or any(held):
             raise UserError(f"{out} exists; choose another --out, or add --resume to continue it")
         return Run(out)
 
     @staticmethod
     def find(folder: Path | None, holding: str) -> "Run":
-        """The run in `folder`; with no folder, the run in runs/ that was last trained."""
-        if folder is not None:
+        """The run in `folder`; with none, or `latest`, the run in runs/ that was last trained."""
+        if folder is not None and (folder != Path("latest") or folder.exists()):
             if not (folder / holding).is_file():
                 raise UserError(
                     f"{folder} has no {holding}; name a folder that train.py has filled"
@@ -85,29 +70,41 @@ class Run:
         except (UserError, OSError):  # best.pt is whole without config.json
             return False
 
-    def create(self, config: Config, setup: Setup) -> None:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Only one process trains a run. The system lifts the lock when that ends, in any way."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        settings, long = asdict(config), ("vocabulary", "words", "habits", "sentences")
-        facts = {k: v for k, v in asdict(setup).items() if k not in (*long, *settings)}
-        text = json.dumps({"format": FORMAT} | settings | facts, indent=2) + "\n"
+        try:
+            lock = FileLock(self.folder / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"another process is training {self.folder}; let it end, or choose another --out"
+            ) from None
+        with lock:
+            yield
+
+    def create(self, config: Config, setup: Setup) -> None:
+        Run.new(self.folder, config)  # no other run has begun here meanwhile
+        self.folder.mkdir(parents=True, exist_ok=True)
+        text = json.dumps(formats.summary(config, setup), indent=2) + "\n"
         write_whole(self.folder / "config.json", lambda file: file.write(text.encode()))
 
     def settings(self) -> tuple[Config, dict[str, Any]]:
         """The config in config.json, and all that the file holds."""
         file = self.folder / "config.json"
         try:
-            stored = known_format(json.loads(file.read_bytes()), file)
-            return read_config(stored), stored
+            stored = json.loads(file.read_bytes())
+            return formats.read_summary(stored, file), stored
         except (ValueError, TypeError, KeyError) as error:
             raise UserError(f"{file} is damaged; restore it, or start a new run") from error
 
+    def logged_steps(self) -> int:
+        log = self.folder / "log.jsonl"
+        return log.read_bytes().count(b"\n") if log.is_file() else 0
+
     def finished(self, steps: int) -> bool:
-        """By last.pt, or by the log if that file was deleted to save space."""
-        last, log = self.folder / "last.pt", self.folder / "log.jsonl"
-        if last.is_file():
-            return self.load(last.name)["step"] == steps
-        trained = (self.folder / "best.pt").is_file() and log.is_file()
-        return trained and log.read_bytes().count(b"\n") == steps
+        """A step's line is written last, when it has been saved and validated."""
+        return (self.folder / "best.pt").is_file() and self.logged_steps() == steps
 
     def check_resumable(self) -> None:
         if (self.folder / "best.pt").exists() and not (self.folder / "last.pt").is_file():
@@ -137,7 +134,7 @@ class Run:
         return (self.folder / "log.jsonl").open("a", encoding="utf-8", buffering=1)
 
     def save(self, name: str, config: Config, setup: Setup, **state: Any) -> None:
-        checkpoint = {"format": FORMAT, "config": asdict(config), "setup": asdict(setup), **state}
+        checkpoint = formats.stamped(config, setup) | state
         try:
             write_whole(self.folder / name, lambda file: torch.save(checkpoint, file))
         except (OSError, RuntimeError) as error:
@@ -150,38 +147,17 @@ class Run:
         """A checkpoint, on the CPU, with its `config` and `setup` as objects."""
         file = self.folder / name
         try:
+            with ZipFile(file) as archive:  # torch.load would not look at the checksums
+                if damaged := archive.testzip():
+                    raise ValueError(f"{damaged} has changed")
             # Mapped, it is read only as it is copied. Adam would keep hold of last.pt's tensors.
             read = torch.load(file, map_location="cpu", weights_only=True, mmap=name == "best.pt")
-            stored = known_format(read, file)
-            return stored | {
-                "config": read_config(stored["config"]),
-                "setup": Setup(**stored["setup"]),
-            }
+            return formats.read_checkpoint(read, file)
         except FileNotFoundError as error:
             raise UserError(f"{file} is missing; restore it, or train again") from error
-        except (
-            pickle.PickleError,
-            OSError,
-            RuntimeError,
-            EOFError,
-            LookupError,
-            TypeError,
-        ) as error:
+        except (UserError, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # a bad byte can raise nearly anything
             raise UserError(
                 f"{file} is damaged, or is not one of our checkpoints; restore it, or train again"
             ) from error
-
-
-def known_format(stored: Any, file: Path) -> dict[str, Any]:
-    if stored["format"] != FORMAT:
-        raise UserError(
-            f"{file} has format {stored['format']}, and this version reads {FORMAT}; "
-            "upgrade ConCaps"
-        )
-    return stored
-
-
-def read_config(stored: dict[str, Any]) -> Config:
-    values = {each.name: stored[each.name] for each in fields(Config) if each.name in stored}
-    values["lambdas"] = tuple(stored["lambdas"])
-    return Config(**values)

@@ -4,19 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from random import Random
 
-import torch
-
 import data
 from coherence import reads_fakes
-from pipeline.examples import (
-    Example,
-    Split,
-)
+from config import Config
+from pipeline.examples import Example, Split
 from pipeline.inputs import Inputs
 from support.console import notice, progress
-from support.device import moved
 from support.entities import Span, Tagger, load_tagger
-from support.presets import Config
 from support.vocabulary import BytePairs
 
 
@@ -78,10 +72,8 @@ class Targets:
         examples: list[Example],
         vocabulary: BytePairs,
         rng: Random,
-        device: torch.device | None = None,
     ) -> data.Batch:
         limit = self.config.max_tokens
         sides = zip(*self.fakes(examples, rng))
         true, fake = ([vocabulary.encode(text)[:limit] for text in side] for side in sides)
-        batch = data.make_batch(groups, true, fake, vocabulary.tokens)
-        return moved(batch, device or self.inputs.device)
+        return data.make_batch(groups, true, fake, vocabulary.tokens)

@@ -18,22 +18,21 @@ from torch import Tensor
 
 import pipeline.concaps
 import pipeline.mssrd
-from pipeline.examples import Example
-from pipeline.runs import Run
+from pipeline.examples import Example, Record
+from pipeline.trained import System
 from report import curves
 from report.results import COLUMNS, score_rows
 from report.traces import Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Span, Tagger
 from support.images import BadImage
-from support.systems import title_of
-from support.writing import write_whole
 
 ARTICLES = 8
 PICTURES = 6  # of an article; but ConCaps always shows a whole window
 MSSRD_PICTURES = 2
 ARTICLE_WORDS = 400
 THUMBNAIL = 440  # pixels on the longer side
+TITLES = {"concaps": "ConCaps", "mssrd": "MSSRD", "pretrained": "The pretrained captioner"}
 SIGNATURE = b'<meta name="generator" content="concaps report">'
 
 View = dict[str, Any]  # what a template is given
@@ -53,33 +52,34 @@ class Item(NamedTuple):
         )
 
 
-def write_report(
-    path: Path,
-    captioner: Any,
+def report_page(
+    system: System,
     articles: list[list[Example]],
-    records: list[dict[str, Any]],
-    run: Run,
+    records: list[Record],
     result: dict[str, Any] | None = None,
     tagger: Tagger | None = None,
-) -> None:
-    """Each example has a record: `generated`, and any of `references`, `beam`, `stages`."""
-    rest = iter(records)
+) -> bytes:
+    """Each example has a record: `generated`, and any `references`, `beam`, `stages`, `quoted`."""
+    rest, run, captioner = iter(records), system.run, system.captioner
     groups = [[Item(n, e, next(rest)) for n, e in enumerate(a, 1)] for a in articles if a]
-    charts = curves.read_charts(run.folder / "log.jsonl")
+    charts = curves.read_charts(run.folder / "log.jsonl") if run else {}
+    kind = "concaps" if system.name == "concaps" else "mssrd" if "stages" in records[0] else "plain"
     html = render(
-        config=captioner.config,
-        run=run.folder,
-        synthetic=captioner.setup.synthetic,
+        name=TITLES.get(system.name, system.name),
+        kind=kind,  # of the examples' template
+        config=captioner.config if captioner else None,
+        run=run.folder if run else None,
+        synthetic=bool(captioner and captioner.setup.synthetic),
         scores=scores_view(result) if result else None,
         charts={title: data_uri("svg+xml", curves.draw(chart)) for title, chart in charts.items()},
-        articles=[article_view(captioner, group, tagger) for group in pick(groups, ARTICLES)],
+        articles=[article_view(kind, captioner, group, tagger) for group in pick(groups, ARTICLES)],
         total_articles=len(groups),
         total_pictures=len(records),
         changed_pictures=sum(item.changed for item in chain(*groups)),
         two_level=any("beam" in record for record in records),
         tagger=tagger,
     )
-    write_whole(path, lambda file: file.write(html.encode(errors="replace")))
+    return html.encode(errors="replace")
 
 
 def check_destination(path: Path, inputs: Sequence[Path]) -> None:
@@ -110,7 +110,7 @@ def render(template: str = "page.html", /, **view: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"zip": zip, "title_of": title_of}
+    environment.globals |= {"zip": zip}
     return environment.get_template(template).render(view)
 
 
@@ -137,17 +137,17 @@ def scores_view(result: dict[str, Any]) -> View:
     }
 
 
-def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> View:
-    article, model = items[0].example.article, captioner.config.model
+def article_view(kind: str, captioner: Any, items: list[Item], tagger: Tagger | None) -> View:
+    article = items[0].example.article
     view: View = {"title": article.title or article.id, "total": len(items)}
-    if model == "concaps":
+    if kind == "concaps":
         size = max(captioner.config.span, captioner.config.window)
         windows = [items[i : i + size] for i in range(0, len(items), size)]
         windows = sorted(pick(windows, max(1, PICTURES // size)), key=lambda w: w[0].number)
         view["windows"] = [window_view(captioner, window, tagger) for window in windows]
         view["blocks"] = list(excerpt(list(chain(*windows))))
         pictures = [picture for window in view["windows"] for picture in window["pictures"]]
-    elif model == "mssrd":
+    elif kind == "mssrd":
         shown = sorted(chain(*pick([[item] for item in items], MSSRD_PICTURES)))
         pictures = [stages_view(captioner, item) for item in shown]
     else:
@@ -179,6 +179,7 @@ def picture_view(item: Item, tagger: Tagger | None) -> View:
         texts += [("plain beam", record["beam"]), ("two-level", record["generated"])]
     else:
         texts += [("generated", record["generated"])]
+    texts += [("quoted", record["quoted"])] if record.get("quoted") else []
     view = {
         "number": item.number,
         "name": record.get("image") or source.picture.path or item.example.id,

@@ -1,10 +1,9 @@
 """Scores and sample captions, laid out for a terminal."""
 
-import textwrap
 from itertools import groupby
 from typing import Any
 
-from support.console import printable
+from support.console import labelled, printable
 
 COLUMNS = {
     "bleu1": "BLEU-1",
@@ -21,7 +20,6 @@ COLUMNS = {
     "horicoh1": "HoriCoh1",
     "horicoh2": "HoriCoh2",
 }
-WIDTH = 100
 
 
 def score_rows(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -149,11 +147,3 @@ def right(record: dict[str, Any]) -> tuple[bool, bool]:
     """Whether the first stage wrote the very reference, and whether the last did."""
     first, truths = record.get("stages", [record["generated"]])[0], record["references"]
     return first in truths, record["generated"] in truths
-
-
-def labelled(label: str, text: str) -> str:
-    head = f"  {label:<11}"
-    wrapped = textwrap.fill(
-        printable(text), WIDTH, initial_indent=head, subsequent_indent=" " * len(head)
-    )
-    return wrapped or head

@@ -6,11 +6,14 @@ import os
 import re
 import shlex
 import sys
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tqdm import tqdm
+
+WIDTH = 100  # columns
 
 
 class UserError(Exception):
@@ -80,11 +83,31 @@ def printable(text: str) -> str:
     return "".join(filter(str.isprintable, " ".join(text.split())))
 
 
+def labelled(label: str, text: str) -> str:
+    """A caption for the terminal, wrapped beside its label."""
+    head = f"  {label:<11}"
+    wrapped = textwrap.fill(
+        printable(text), WIDTH, initial_indent=head, subsequent_indent=" " * len(head)
+    )
+    return wrapped or head
+
+
 def progress(*args: object, **kwargs: object) -> tqdm:
     """A progress bar on standard error. Into a log file it writes twice a minute."""
     interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
     style = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
     return tqdm(*args, **style | {"disable": not speaks()} | kwargs)
+
+
+def before_torch(parser: Parser) -> None:
+    """What a command does before it imports PyTorch, which takes seconds.
+
+    It answers --help, or a mistyped flag. And it has OpenMP's threads sleep when they have waited
+    a moment: by default they spin for far longer, which makes a busy laptop crawl.
+    """
+    run_command(parser.parse_args)
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def run_command(main: Callable[[], object]) -> None:

@@ -9,7 +9,6 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from config import Config
 from support.pretrained import undisturbed
 
 
@@ -29,9 +28,11 @@ def by_mtcnn(mtcnn: Any, images: list[Image]) -> list[Tensor]:
     return by_size(images, find)
 
 
-def by_yolo(yolo: Any, images: list[Image], config: Config, device: torch.device) -> list[Tensor]:
+def by_yolo(
+    yolo: Any, images: list[Image], size: int, confidence: float, device: torch.device
+) -> list[Tensor]:
     """Objects, surest first."""
-    options = {"imgsz": config.detector_size, "conf": config.confidence, "iou": 0.6}
+    options = {"imgsz": size, "conf": confidence, "iou": 0.6}
 
     def find(alike: list[Image]) -> list[Tensor]:
         with undisturbed():
@@ -41,15 +42,17 @@ def by_yolo(yolo: Any, images: list[Image], config: Config, device: torch.device
     return by_size(images, find)
 
 
-def by_detr(detr: Any, images: list[Image], config: Config, pixels: Callable) -> list[Tensor]:
+def by_detr(
+    detr: Any, images: list[Image], size: int, confidence: float, pixels: Callable
+) -> list[Tensor]:
     """Objects, surest first. `pixels(images, width, height)` makes the network's input."""
 
     def fitted(image: Image) -> tuple[int, ...]:
-        return tuple(max(32, round(n * config.detector_size / max(image.size))) for n in image.size)
+        return tuple(max(32, round(n * size / max(image.size))) for n in image.size)
 
     def surest(image: Image, scores: Tensor, boxes: Tensor) -> Tensor:
         order = scores.argsort(descending=True)
-        centres, sides = boxes[order[scores[order] >= config.confidence]].split(2, -1)
+        centres, sides = boxes[order[scores[order] >= confidence]].split(2, -1)
         corners = torch.cat([centres - sides / 2, centres + sides / 2], -1)  # (K, 4) in 0..1
         return corners * torch.tensor(image.size * 2)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeVar
@@ -92,14 +92,9 @@ def means(values: dict[str, float]) -> dict[str, float]:
     """Each value's mean over the processes."""
     if size() == 1:
         return values
-    return dict(zip(values, mean(torch.tensor([*values.values()], dtype=torch.float64)).tolist()))
-
-
-def mean(values: Tensor) -> Tensor:
-    """The same for a tensor, in place, and with no wait for its device."""
-    if size() > 1:
-        dist.all_reduce(values.div_(size()))
-    return values
+    shares = torch.tensor([*values.values()], dtype=torch.float64) / size()
+    dist.all_reduce(shares)
+    return dict(zip(values, shares.tolist()))
 
 
 def anywhere(fact: bool) -> bool:
@@ -114,8 +109,8 @@ class Call(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, terms: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-        return terms()
+    def forward(self, terms: Callable[..., dict[str, Tensor]], *args: Any) -> dict[str, Tensor]:
+        return terms(*args)
 
 
 def replica(model: nn.Module) -> nn.Module:
@@ -126,9 +121,3 @@ def replica(model: nn.Module) -> nn.Module:
     return DistributedDataParallel(
         Call(model), find_unused_parameters=True, broadcast_buffers=False
     )
-
-
-def averaging(call: nn.Module, now: bool) -> AbstractContextManager[object]:
-    """Accumulated gradients cross the network once, with the step's last batch."""
-    held = isinstance(call, DistributedDataParallel) and not now
-    return call.no_sync() if held else nullcontext()  # type: ignore[operator]

@@ -1,5 +1,6 @@
 """Getting other people's weights. A model that can't be had is an error, never a random one."""
 
+import json
 import os
 import re
 import shutil
@@ -16,10 +17,10 @@ from PIL import Image
 from torch import nn
 
 from support.console import UserError
-from support.products import Linear
 
 YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
-RESNET = re.compile(r"resnet(18|34|50|101|152)(?![a-z\d])")
+RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+PLAIN_RESNET = "torchvision"  # its class, with weights from there, from timm or from a file
 
 
 @contextmanager
@@ -62,10 +63,7 @@ def hub_model(kind: Any, name: str, **options: Any) -> Any:
 
 
 def frozen(model: nn.Module) -> Any:
-    """With no gradient and no dropout, and with our quicker linear layers."""
-    for module in model.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = Linear
+    """With no gradient and no dropout."""
     return model.eval().requires_grad_(False)
 
 
@@ -106,10 +104,22 @@ def load_text_encoder(name: str, tokens: int) -> Any:
     return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
-def is_plain_resnet(name: str) -> bool:
-    """Whether it is torchvision's class, from there, timm or a file. The rest are transformers'."""
-    path = Path(name)
-    return path.is_file() or bool(RESNET.search(path.name) and not path.is_dir())
+def vision_type(name: str) -> str:
+    """PLAIN_RESNET, or else transformers' `model_type`, as the model's own config.json has it."""
+    from huggingface_hub import hf_hub_download
+
+    if name in RESNETS or Path(name).is_file():
+        return PLAIN_RESNET
+    with loading(name, "--image-model"):
+        local = Path(name).is_dir()
+        file = (
+            Path(name, "config.json")
+            if local
+            else from_hub(hf_hub_download, name, filename="config.json")
+        )
+        about = json.loads(Path(file).read_bytes())
+    from_timm = not local and about.get("architecture") in RESNETS
+    return PLAIN_RESNET if from_timm else about.get("model_type", "")
 
 
 def load_processor(name: str) -> Any:
@@ -144,14 +154,11 @@ def load_siglip(name: str) -> tuple[Any, Any]:
     from transformers import AutoModel, PreTrainedTokenizerFast
 
     with loading(name, "--image-model"):
-        model = None if is_plain_resnet(name) else hub_model(AutoModel, name)
-        if not model or model.config.model_type != "siglip":
+        if vision_type(name) != "siglip":
             raise ValueError(
                 "only a SigLIP matches words; or use --context nearest --match-weight 0"
             )
-        # A text's vector is its last token's, so the last block can leave the other tokens out.
-        last = model.text_model.encoder.layers[-1].mlp
-        last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
+        model = hub_model(AutoModel, name)
         return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
 
 
@@ -162,18 +169,19 @@ def load_resnet(name: str) -> nn.Module:
     from torchvision import models
 
     with loading(name, "--image-model"):
-        size = RESNET.search(Path(name).name)
-        if not size:
-            raise ValueError("the name must hold one of resnet18, 34, 50, 101 and 152")
-        if name == size[0]:
+        if name in RESNETS:
             weights = models.get_model_weights(name)["IMAGENET1K_V1"].get_state_dict()
-        elif name.endswith(".safetensors"):
-            weights = load_file(name)
-        elif name.endswith((".pt", ".pth")):
-            weights = torch.load(name, map_location="cpu", weights_only=True)
-        else:
+        elif not Path(name).is_file():
             weights = load_file(from_hub(hf_hub_download, name, filename="model.safetensors"))
-        resnet = models.get_model(size[0])
+        elif Path(name).suffix == ".safetensors":
+            weights = load_file(name)
+        else:
+            weights = torch.load(name, map_location="cpu", weights_only=True)
+        # A ResNet's number counts its layers: the first, the last, and those of its blocks.
+        depth = 2 + sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", key)) for key in weights)
+        if f"resnet{depth}" not in RESNETS:
+            raise ValueError(f"it holds none of {', '.join(RESNETS)}")
+        resnet = models.get_model(f"resnet{depth}")
         resnet.load_state_dict(weights)
     resnet.to(memory_format=torch.channels_last)  # as the pixels come
     return frozen(nn.Sequential(*list(resnet.children())[:-2]))

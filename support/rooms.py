@@ -19,7 +19,7 @@ SYSTEMS = NEWS + PARAGRAPH
 
 STEERING = (  # of ConCaps's search
     *("--unseen-penalty", "--name-penalty", "--doubt-penalty", "--echo-penalty"),
-    *("--length-share", "--match-weight", "--keyword-weight", "--quote"),
+    *("--length-share", "--match-weight"),
 )
 
 # For each part that can be replaced: what asks for it, and the module or module:name that answers.
@@ -30,7 +30,9 @@ PARTS = {
         "--retrieve": "beyond.retrieval",
         "--model mssrd": "pipeline.mssrd",
         "--compare-words": "beyond.word_judge",
-        **dict.fromkeys(("--warm-start", "--context matched", *STEERING), "beyond.warm"),
+        **dict.fromkeys(
+            ("--warm-start", "--context matched", "--drop-unused", *STEERING), "beyond.warm"
+        ),
         "--model concaps": "pipeline.concaps",
     },
     "preset": {
@@ -41,7 +43,6 @@ PARTS = {
     "redecoder": {
         "--redecoder paper": "mssrd:ReDecoder",
         "--redecoder attention": "beyond.redecoders:AttentiveReDecoder",
-        "--redecoder quoting": "beyond.redecoders:QuotingReDecoder",
     },
     "drafts": {
         "--first-stage": "pipeline.drafts:FrozenRun",
@@ -51,7 +52,9 @@ PARTS = {
         "--baseline lead": "baselines.extractive:lead_system",
         "--baseline textrank": "baselines.extractive:textrank_system",
         "--baseline match": "beyond.matching:match_system",
+        "--baseline pretrained": "beyond.pretrained:pretrained_system",
     },
+    "captioner": {"caption.py with no --run": "beyond.pretrained:pretrained_system"},
     "pages": {"reading a page": "pages.page", "writing a page": "pages.rewrite"},
 }
 

@@ -3,17 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 ENDING = r"(?i:n['’]t|['’](?:s|re|ve|ll|d|m))\b"
-# Digits, and the pieces that rarer ordinals fall into, as in " sevent|eenth|-|century".
-PART_OF_FIGURE = re.compile(r"\d|^ [Ss]event$|^ fif$|eenth$|^(venth|elfth|ixties|eties|century)$")
-TIME = re.compile(
-    "today|day|year|decade|century|millennium|january|february|april|june|july|august|september"
-    "|october|november|december|mid"  # as in " mid|-|tw|ent|ies", whose other pieces are common
-)
 
 
 class Tokens(NamedTuple):
@@ -52,38 +45,6 @@ class BytePairs:
         """The text before the end token, on one line."""
         ids = [self.pieces[n] for n in takewhile(self.tokens.end.__ne__, numbers)]
         return " ".join(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False).split())
-
-    @cached_property
-    def texts(self) -> list[str]:
-        """Of each token."""
-        return self.tokenizer.backend_tokenizer.decode_batch([[piece] for piece in self.pieces])
-
-    @cached_property
-    def names(self) -> list[int]:
-        """The tokens that begin a capitalised word or a number, other than a text's first word."""
-        return [
-            number
-            for number, text in enumerate(self.texts)
-            if text[:1] == " " and (text[1:2].isupper() or text[1:2].isdigit())
-        ]
-
-    @cached_property
-    def figures(self) -> list[int]:
-        """The tokens that state a number, a rank or a time, in digits or in words."""
-        from spacy.lang.en.lex_attrs import like_num
-
-        def is_figure(text: str) -> bool:
-            word = text.strip().lower() if text[:1] == " " or text[:1].isupper() else ""
-            word = re.sub("ies$", "y", word).removesuffix("s")
-            return bool(PART_OF_FIGURE.search(text) or TIME.fullmatch(word) or like_num(word))
-
-        return [number for number, text in enumerate(self.texts) if is_figure(text)]
-
-    @cached_property
-    def counts(self) -> list[int]:
-        """The figures that a picture shows at a glance."""
-        few = ("one", "two", "three", "four", "five")
-        return [number for number in self.figures if self.texts[number].strip().lower() in few]
 
 
 def pieces(tokenizer: Any, text: str) -> list[int]:

@@ -1,18 +1,28 @@
-"""Worker processes that read the next batches while the device trains on this one."""
+"""Processes that read the next batches while the device trains, and signals that ask to stop."""
 
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Generator, Iterable
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
 
 from support import parallel
 from support.console import UserError
 
 MOST_BY_DEFAULT = 6
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+Load = Callable[[Any, int], Any]
+worker_load: Load  # a worker inherits it, as it can't be pickled
 
 
 def worker_count(wanted: int | None, device: torch.device) -> int:
@@ -26,51 +36,73 @@ def worker_count(wanted: int | None, device: torch.device) -> int:
     return max(0, min(MOST_BY_DEFAULT, spare)) if device.type == "cuda" and can_fork else 0
 
 
-class Loads(Dataset):
-    """A user's mistake comes back as a value: raised in a worker, it would gain a traceback."""
-
-    def __init__(self, load: Callable[[Any, int], Any]) -> None:
-        self.load = load
-
-    def __getitem__(self, job: tuple[int, Any]) -> Any:
-        try:
-            return self.load(job[1], job[0])
-        except (UserError, OSError) as error:
-            return error
-
-
-def ignore_signals(_: int) -> None:
-    """Ctrl-C and schedulers signal every process. Workers must outlive the save."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-
-
 def loaded(
-    load: Callable[[Any, int], Any],
-    numbered: Iterable[tuple[int, Any]],
-    workers: int,
-    device: torch.device,
+    load: Load, numbered: Iterable[tuple[int, Any]], workers: int
 ) -> Generator[Any, None, None]:
-    """`load(batch, number)` for each, in order. Close the generator to end the workers."""
+    """`load(batch, number)` for each, in order. Close the generator to end the workers.
+
+    Batches come back as arrays, through a pipe. PyTorch's own loader would put them in /dev/shm,
+    of which a Docker container has only 64 MB.
+    """
     if not workers:
         yield from (load(batch, number) for number, batch in numbered)
         return
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads do not survive a fork
-    loader = DataLoader(
-        Loads(load),
-        sampler=numbered,
-        batch_size=None,
-        collate_fn=lambda batch: batch,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        worker_init_fn=ignore_signals,
-        multiprocessing_context="fork",
-    )
-    batches: Any = iter(loader)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), begin_work, (load,))
+    jobs = (pool.submit(work, batch, number) for number, batch in numbered)
     try:
-        for batch in batches:
-            if isinstance(batch, Exception):
-                raise batch
-            yield batch
+        ahead = deque(islice(jobs, 2 * workers))
+        while ahead:
+            ahead.extend(islice(jobs, 1))
+            yield converted(ahead.popleft().result(), np.ndarray, torch.from_numpy)
+    except BrokenExecutor as error:
+        raise UserError(
+            "a worker process was killed; add --resume, with fewer --workers"
+        ) from error
     finally:
-        batches._shutdown_workers()  # or Python, as it exits, would wait for them for ever
+        pool.shutdown(cancel_futures=True)
+
+
+def begin_work(load: Load) -> None:
+    """Ctrl-C and schedulers signal every process. A worker outlives the save, not its parent."""
+    global worker_load
+    worker_load = load
+    torch.set_num_threads(1)
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+    def follow(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+def work(batch: Any, number: int) -> Any:
+    return converted(worker_load(batch, number), Tensor, Tensor.numpy)
+
+
+def converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """A value of that kind, or a named tuple of them to any depth."""
+    if isinstance(value, tuple):
+        return type(value)(*(converted(part, kind, convert) for part in value))
+    return convert(value) if isinstance(value, kind) else value
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM sets the event, so that the step can end and be saved."""
+    stop = threading.Event()
+
+    def request(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:  # under torchrun, SIGTERM can come twice
+            raise KeyboardInterrupt
+        stop.set()
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, request) for number in SIGNALS if in_main_thread}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("stored_runs")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -38,3 +40,13 @@ def tiny(tmp_path_factory):
     from tiny import Tiny
 
     return Tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def stored(tiny, tmp_path, monkeypatch):
+    """Work in a copy of the runs that earlier releases stored."""
+    here = shutil.copytree(Path(__file__).with_name("format-1") / "runs", tmp_path / "here")
+    for made in (tiny.corpus, tiny.resnet, tiny.tagger):  # the runs name them by relative paths
+        (here / Path(made).name).symlink_to(made)
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start

@@ -11,11 +11,12 @@ import data
 import evaluate
 import train
 from coherence import ConCaps
-from encoders import Context, Encoded
+from config import preset
+from encoders import Encoded
 from pipeline.flags import flags
 from sources import toy
 from support.corpus import Corpus, write_corpus
-from support.presets import preset
+from support.tensors import Context
 from support.vocabulary import Tokens
 
 TOKENS = Tokens(size=12, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))

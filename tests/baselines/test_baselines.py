@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 import evaluate
 from baselines import ShowAttendTell, lead, pagerank, similarities, textrank
+from config import preset
 from support.corpus import Article, Picture
-from support.presets import preset
 from support.sentences import sentences
 
 PICTURE = Picture("1.jpg", "A caption.")

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from support.systems import NEWS, PARAGRAPH, SYSTEMS, paper_of
 from torch.testing import assert_close
 
 import baselines
@@ -17,6 +18,7 @@ import evaluate
 import train
 from baselines import cae_lstm, capg_vae, dhpv
 from baselines.common import Baseline, Boxed, Story
+from config import PICTURES, PRESETS, preset
 from data import pad_rows
 from encoders import Context
 from metrics import CiderD
@@ -24,8 +26,6 @@ from mssrd import MSSRD
 from pipeline.flags import flags
 from support.console import UserError
 from support.entities import Span
-from support.presets import PICTURES, PRESETS, preset
-from support.systems import NEWS, PARAGRAPH, SYSTEMS, paper_of
 from support.vocabulary import Words
 
 WORDS = Words([".", "!", "PERSON_", "above", "ball", "below", "flies", "kite", "the", "waves"])

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from pipeline.steering import doubts
 from torch.testing import assert_close
 
 from pipeline.examples import examples_of
 from pipeline.inputs import Inputs
 from pipeline.runs import Run
-from pipeline.steering import doubts
 from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture

@@ -9,6 +9,7 @@ from test_train import log
 
 import evaluate
 from beyond import matching
+from config import preset
 from pipeline import concaps
 from pipeline.examples import examples_of
 from pipeline.runs import Run
@@ -16,7 +17,6 @@ from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Article, Picture
 from support.device import CPU
-from support.presets import preset
 
 TEXTS = ["Anna Adler flies a kite.", "Night falls in Oslo.", "The chef waves.", "A red ball."]
 

@@ -18,6 +18,7 @@ import train
 from beyond.matching import Matcher
 from beyond.redecoders import AttentiveReDecoder, QuotingReDecoder
 from beyond.retrieval import RIDGE, Retriever, closest_together, tf_idf, voters
+from config import Config, preset
 from encoders import Context
 from mssrd import MSSRD
 from pipeline import mssrd
@@ -27,7 +28,6 @@ from pipeline.runs import Run
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture
 from support.device import CPU
-from support.presets import Config, preset
 from support.sentences import sentences
 from support.vocabulary import Tokens
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from pipeline.steering import SURE, Steering, by_chance, hints, learn_habits, spend
 from test_beam import words
 from tiny import TOKENS
 
 from beam import word_level
 from beyond.matching import names
-from pipeline.steering import SURE, Steering, by_chance, hints, learn_habits, spend
 
 VOCABULARY = SimpleNamespace(tokens=TOKENS, names=[11], encode=lambda text: [10])
 PICTURES = torch.eye(2).repeat(50, 1)

@@ -6,9 +6,9 @@ from transformers import BartForConditionalGeneration
 from beam import word_level
 from beyond.warm_start import copy_decoder, load_bart_decoder, warm_start
 from coherence import ConCaps
+from config import preset
 from encoders import TextEncoder
 from support.console import UserError
-from support.presets import preset
 from support.pretrained import load_tokenizer
 from support.vocabulary import BytePairs
 

@@ -7,6 +7,7 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pipeline.compiling import BUCKETS, bucket, compile_model, pays
 from test_mssrd import REFERENCES, build
 from test_steering import steered
 from test_train import log
@@ -17,15 +18,14 @@ import caption
 import train
 from beam import word_level
 from beyond.redecoders import AttentiveReDecoder
+from config import preset
 from experiments.host_reads import host_reads
 from experiments.timed_training import count_reads
 from mssrd import ReDecoder
 from pipeline import training
-from pipeline.compiling import BUCKETS, bucket, compile_model, pays
 from support import graphs
 from support.console import UserError
 from support.device import CPU
-from support.presets import preset
 
 
 @pytest.fixture

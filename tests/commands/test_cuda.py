@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from pipeline.compiling import compile_model
 from test_mssrd import build
 from test_train import log
 from tiny import Tiny, concaps, encoded
@@ -15,7 +16,6 @@ import pipeline.targets
 import train
 from beam import word_level
 from encoders import Encoded
-from pipeline.compiling import compile_model
 from sources import toy
 from support.device import moved
 from support.entities import Span, Tagger, Tags

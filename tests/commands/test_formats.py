@@ -4,23 +4,22 @@ The folders are fixtures: tiny models that the release itself saved, with no out
 """
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 import torch
+from stored_runs import FORMAT_1, check_captions, check_losses
 
-import evaluate
-import train
 from beam import word_level
 from coherence import ConCaps
 from encoders import Context, Encoded
 from mssrd import MSSRD
+from pipeline import formats
 from pipeline.examples import with_shortest
 from pipeline.runs import Run
+from support.console import UserError
 from support.vocabulary import Tokens, Words
 
-FORMAT_1 = Path(__file__).parents[1] / "format-1"
+KINDS = ("concaps", "concaps-small", "mssrd", "first-stage")
 
 
 def context(items):
@@ -56,30 +55,20 @@ def test_an_mssrd_run_of_format_1():
     assert loss.item() == pytest.approx(6.46034, abs=1e-4)
 
 
-@pytest.fixture(params=["concaps", "mssrd", "show-attend-tell"])
-def stopped(request, tiny, tmp_path, monkeypatch):
-    """A whole run that was stopped near its end, with what the release went on to compute."""
-    here = shutil.copytree(FORMAT_1 / "runs", tmp_path / "here")
-    for made in (tiny.corpus, tiny.resnet, tiny.tagger):  # the runs name them by relative paths
-        (here / Path(made).name).symlink_to(made)
-    monkeypatch.chdir(here)
-    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
-    run = Path(request.param)
-    return run, json.loads((run / "expected.json").read_text())
+@pytest.mark.parametrize("name", KINDS)
+def test_a_stored_run_writes_the_same_captions(name, stored):
+    check_captions(name)
 
 
-def column(file, key):
-    return [json.loads(line)[key] for line in file.read_text().splitlines()]
+@pytest.mark.parametrize("name", KINDS)
+def test_a_stored_run_resumes_with_the_same_losses(name, stored):
+    check_losses(name)
 
 
-def test_a_run_of_format_1_writes_the_same_captions(stopped):
-    run, expected = stopped
-    evaluate.main(["--run", str(run), "--split", "train", "--device", "cpu"])
-    assert column(run / "train/captions.jsonl", "generated") == expected["captions"]
-
-
-def test_a_run_of_format_1_resumes_with_the_same_losses(stopped):
-    run, expected = stopped
-    before = column(run / "log.jsonl", "loss")
-    train.main(["--resume", "--out", str(run), "--device", "cpu"])
-    assert column(run / "log.jsonl", "loss") == pytest.approx(before + expected["losses"], abs=2e-3)
+def test_no_stored_setting_is_guessed_or_dropped():
+    file = FORMAT_1 / "concaps/config.json"
+    settings = json.loads(file.read_text())
+    with pytest.raises(UserError, match="'novelty', unknown here; upgrade"):
+        formats.read_summary(settings | {"novelty": 1}, file)
+    with pytest.raises(KeyError, match="width"):
+        formats.read_summary({key: settings[key] for key in settings if key != "width"}, file)

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import pipeline.concaps
 import pipeline.mssrd
 import train
+from config import preset
 from pipeline import runs
 from pipeline.examples import select
 from pipeline.runs import Run
@@ -20,7 +21,6 @@ from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import choose_device
-from support.presets import preset
 
 
 def log(run):

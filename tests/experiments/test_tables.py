@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.systems import SYSTEMS
 
 import evaluate
 import prepare
 import train
+from config import preset
 from experiments import outcomes, tables
 from pipeline.bootstrap import paired_interval
 from pipeline.flags import flags
 from support.console import UserError
-from support.presets import preset
-from support.systems import SYSTEMS
 
 
 @pytest.fixture

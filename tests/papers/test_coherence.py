@@ -6,7 +6,7 @@ import tiny
 import torch
 
 from coherence import TERMS, fake_pairs, positive_pairs, stranger_pairs
-from support.presets import preset
+from config import preset
 
 
 def test_five_articles_of_three_images_give_30_30_and_180_pairs():

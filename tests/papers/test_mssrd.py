@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.recurrence import unrolled
 from torch.testing import assert_close
 
 from beyond.redecoders import AttentiveReDecoder
+from config import preset
 from data import pad_rows
 from encoders import Context
 from mssrd import (
@@ -23,8 +25,6 @@ from mssrd import (
     selection,
 )
 from pipeline.mssrd import scst_rate
-from support.presets import preset
-from support.recurrence import unrolled
 from support.vocabulary import Words
 
 TOKENS = Words(list("abcdefgh")).tokens

@@ -8,10 +8,10 @@ import torch
 
 import data
 from coherence import ConCaps
+from config import preset
 from encoders import Encoded
 from metrics import CiderD
 from mssrd import MSSRD
-from support.presets import preset
 from support.vocabulary import Words
 
 

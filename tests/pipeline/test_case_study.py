@@ -16,6 +16,7 @@ import concaps
 import evaluate
 import train
 from beyond.word_judge import recurrences
+from config import preset
 from pipeline.examples import examples_of
 from pipeline.flags import flags
 from pipeline.judges import load_judges
@@ -23,7 +24,6 @@ from sources import toy
 from support.console import UserError
 from support.corpus import Corpus
 from support.device import CPU
-from support.presets import preset
 
 KEYS = ("horicoh1", "horicoh2")
 

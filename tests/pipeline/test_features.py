@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
+from config import preset
 from encoders import PictureEncoder, TextEncoder
 from pipeline import features
 from pipeline.features import PictureFeatures, Source, TextFeatures
@@ -20,7 +21,6 @@ from support.cache import Cache
 from support.console import UserError
 from support.corpus import Corpus, Picture
 from support.images import load_image
-from support.presets import preset
 
 CPU = torch.device("cpu")
 PARTS = ("image", "faces", "objects")

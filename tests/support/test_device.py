@@ -2,12 +2,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.products import LARGE, linear, times
+from support.recurrence import tanh
 from torch.testing import assert_close
 
 from support.console import UserError, quoted
 from support.device import CPU, autocast, cast_for_amp, choose_device
-from support.products import LARGE, linear, times
-from support.recurrence import tanh
 
 WEIGHT = torch.randn(LARGE // 32 + 1, 64, generator=torch.Generator().manual_seed(0))
 

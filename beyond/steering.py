@@ -1,30 +1,76 @@
-"""Beyond the paper: what steers a weakly trained decoder as it writes.
+"""What steers a weakly trained decoder as it writes.
 
-Such a decoder repeats itself, borrows any name or date in its text, misses the words that matter,
-and has no sense of how long a picture's caption should be.
+Such a decoder repeats itself, borrows any name or date in its text, and has no sense of how long
+a picture's caption should be. Only --doubt-penalty is shown to raise entity precision.
 
 Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from math import inf, log
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pipeline.keywords import Evidence, Keywords
+from config import Beyond, Config
 from support.device import CPU
-from support.presets import Config
 from support.vocabulary import BytePairs
 
 BRACKET_COST = 3  # or "(a) (b) (c)" fills up a caption that is too short
 NAME_DOUBT, FIGURE_DOUBT = (1, 0.3, 0, 0), (1, 1, 1, 0)  # if used 0, 1, 2, or 3 and more times
-SURE = 0.35  # the chance from which a name is not doubted at all
 
-Steer = Callable[[Tensor, Tensor], Tensor]
+# Digits, and the pieces that rarer ordinals fall into, as in " sevent|eenth|-|century".
+PART_OF_FIGURE = re.compile(r"\d|^ [Ss]event$|^ fif$|eenth$|^(venth|elfth|ixties|eties|century)$")
+TIME = re.compile(
+    "today|day|year|decade|century|millennium|january|february|april|june|july|august|september"
+    "|october|november|december|mid"  # as in " mid|-|tw|ent|ies", whose other pieces are common
+)
+
+
+def bias(config: Beyond, vocabulary: BytePairs, text: Sequence[int], nearby: list[int]) -> Tensor:
+    """What is added to each token's score for one picture, given the byte pairs it reads: (V,).
+
+    A token that the text lacks pays. Names and numbers pay extra, as those that are not copied are
+    nearly always invented.
+    """
+    found = torch.zeros(vocabulary.tokens.size) - config.unseen_penalty
+    found[kinds(vocabulary).names] -= config.name_penalty
+    found[[vocabulary.tokens.end, vocabulary.tokens.pad]] = 0
+    found[[vocabulary.numbers[piece] for piece in text if piece in vocabulary.numbers]] = 0
+    return found - config.doubt_penalty * doubts(vocabulary, nearby)
+
+
+class Kinds(NamedTuple):
+    names: list[int]  # the tokens that begin a capitalised word or a number, within a text
+    figures: list[int]  # those that state a number, a rank or a time, in digits or in words
+    counts: list[int]  # the figures that a picture shows at a glance
+
+
+@lru_cache(1)
+def kinds(vocabulary: BytePairs) -> Kinds:
+    from spacy.lang.en.lex_attrs import like_num
+
+    def is_name(text: str) -> bool:
+        return text[:1] == " " and (text[1:2].isupper() or text[1:2].isdigit())
+
+    def is_figure(text: str) -> bool:
+        word = text.strip().lower() if text[:1] == " " or text[:1].isupper() else ""
+        word = re.sub("ies$", "y", word).removesuffix("s")
+        return bool(PART_OF_FIGURE.search(text) or TIME.fullmatch(word) or like_num(word))
+
+    texts = vocabulary.tokenizer.backend_tokenizer.decode_batch([[p] for p in vocabulary.pieces])
+    figures = [number for number, text in enumerate(texts) if is_figure(text)]
+    few = ("one", "two", "three", "four", "five")
+    return Kinds(
+        [number for number, text in enumerate(texts) if is_name(text)],
+        figures,
+        [number for number in figures if texts[number].strip().lower() in few],
+    )
 
 
 def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
@@ -35,36 +81,12 @@ def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
     """
     known = [vocabulary.numbers[piece] for piece in nearby if piece in vocabulary.numbers]
     uses = torch.tensor(known, dtype=torch.long).bincount(minlength=vocabulary.tokens.size)
-    doubt = torch.zeros(len(uses))
-    for kind, by_uses in ((vocabulary.names, NAME_DOUBT), (vocabulary.figures, FIGURE_DOUBT)):
+    doubt, (names, figures, counts) = torch.zeros(len(uses)), kinds(vocabulary)
+    for kind, by_uses in ((names, NAME_DOUBT), (figures, FIGURE_DOUBT)):
         doubt[kind] = torch.tensor(by_uses).float()[uses[kind].clamp(max=3)]
     if not nearby:
-        doubt[vocabulary.counts] = 0
+        doubt[counts] = 0
     return doubt
-
-
-def hints(vocabulary: BytePairs, keywords: Keywords, evidence: Evidence) -> Tensor:
-    """For the first token of each word: its chance, and that times its rarity. (2, V)."""
-    found = torch.zeros(2, vocabulary.tokens.size)
-    if not evidence.ranked:  # a picture with no text
-        return found
-    chances = keywords.chances(evidence, keywords.offered(evidence))
-    first = torch.tensor([vocabulary.encode(f" {word}")[0] for word in chances])
-    values = torch.tensor([[p, p * keywords.rarity(word)] for word, p in chances.items()])
-    return found.scatter_reduce(1, first.expand(2, -1), values.T, "amax")
-
-
-def by_chance(bias: Tensor, chance: Tensor, names: list[int], penalty: float) -> Tensor:
-    """A name's chance says more than its count in the text, so it alone sets its bias: (…, V)."""
-    known = torch.zeros_like(chance, dtype=torch.bool)
-    known[..., names] = chance[..., names] > 0
-    return torch.where(known, -penalty * (1 - chance / SURE).clamp(min=0), bias)
-
-
-def spend(bonus: Tensor, steer: Steer, scores: Tensor, written: Tensor) -> Tensor:
-    """Take a (B, 1, V) `bonus` back from the tokens that have had it, then `steer`."""
-    had = bonus.expand_as(scores).gather(2, written)
-    return steer(scores.scatter_(2, written, scores.gather(2, written) - had), written)
 
 
 def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, Any]:
@@ -83,8 +105,8 @@ def expected_lengths(habits: dict[str, Any], pictures: Tensor) -> Tensor:
     return (F.normalize(pictures) @ torch.tensor(habits["w"]) + habits["b"]).exp()
 
 
-class Steering:
-    """For one batch of images. It changes the scores of each beam's next word."""
+class Habits:
+    """--echo-penalty and --length-share, for one batch of images. It changes the scores."""
 
     def __init__(
         self,
@@ -101,12 +123,12 @@ class Steering:
         uses = torch.ones(self.tokens.size)
         uses[list(habits["uses"])] = torch.tensor(list(habits["uses"].values())).float()
         self.rarity = 1 - uses.log() / log(habits["captions"] + 1)  # (V,) from 0 to 1
-        self.rarity[vocabulary.names] /= 2  # a name may well come twice
+        self.rarity[kinds(vocabulary).names] /= 2  # a name may well come twice
         self.rarity[self.tokens.pad] = 0
         self.shortest, self.rarity = self.shortest.to(device), self.rarity.to(device)
 
     def __call__(self, scores: Tensor, written: Tensor) -> Tensor:
-        """(B, C, V) log-probabilities of the next word. `written` is padding, then the tokens."""
+        """(B, C, V) log-probabilities of the next word. `written` has the tokens so far."""
         early = (written != self.tokens.pad).sum(2) < self.shortest[:, None]
         scores[..., self.tokens.end].masked_fill_(early, -inf)
         for bracket in {*self.brackets}:
