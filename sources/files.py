@@ -13,6 +13,8 @@ from os.path import isdir, isfile  # pathlib's raise on an overlong name or a lo
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from support.console import UserError, notice
 from support.corpus import ARTICLES, CorpusWriter
 from support.images import BadImage, load_image
@@ -22,6 +24,8 @@ from support.tally import Tally
 MAX_TEXT_BYTES = 4_000_000_000
 LINE_END = re.compile(r"\r\n|\r|\n")  # not splitlines(): a JSON string may hold U+2028
 UTF8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}")  # é, £, ’ and the like
+# Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")  # zip, xls, gzip, Parquet
 SPLIT_NAMES = {
     "train": ("train", "training", "restval"),
@@ -43,28 +47,39 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(
             f"{path} is a workbook or an archive; save it as CSV or .xlsx, or unpack it"
         )
-    encoding = encoding or guess_encoding(data, path)
+    text, _ = decoded(data, path, encoding)
+    return LINE_END.sub("\n", text) if "\r" in text else text
+
+
+def decoded(data: bytes, name: object, encoding: str | None = None) -> tuple[str, str]:
+    """The text, without a byte-order mark, and its encoding. Messages call the bytes `name`."""
+    if not encoding:
+        matches = from_bytes(
+            data,
+            cp_isolation=ENCODINGS,
+            threshold=2,  # a table is no prose, and may look like noise
+            preemptive_behaviour=False,
+        )
+        # The likeliest comes first, but bytes that are valid UTF-8 are hardly ever anything else.
+        match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
+        if match is None:
+            raise UserError(f"{name} is not text in a usual encoding; name its own with --encoding")
+        encoding = match.encoding
+        if encoding != "utf_8" and not match.bom:
+            notice(f"{name} is not UTF-8; guessing {encoding}. If that is wrong, give --encoding.")
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).lstrip("\ufeff"), encoding
     except LookupError as error:
         raise UserError(f"{encoding!r} is not an encoding; try utf-8 or cp1252") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not {encoding} text; save it as UTF-8") from error
-    return (LINE_END.sub("\n", text) if "\r" in text else text).lstrip("\ufeff")
-
-
-def guess_encoding(data: bytes, path: Path) -> str:
-    encoding = best_encoding(data) or "utf-8"  # whose error names the line
-    if encoding == "cp1252":
-        notice(f"{path} is not UTF-8; reading it as Windows-1252.")
-    return encoding
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UserError(
+            f"{name}, line {line}: not {encoding} text; save it as UTF-8, or correct --encoding"
+        ) from error
 
 
 def best_encoding(data: bytes, code_page: str = "cp1252") -> str | None:
     """Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese."""
-    from charset_normalizer import from_bytes
-
     choices = ["utf_16_le", "utf_16_be"] if b"\0" in data[:2] else ["utf_8", code_page]
     matches = from_bytes(
         data,
