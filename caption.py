@@ -46,8 +46,8 @@ def make_parser() -> Parser:
     add("--report", type=Path, metavar="FILE", help="also write a page that shows how it decided")
     add("--fetch", action="store_true", help="download the articles' remote pictures")
     add_allow_private(parser)
+    add("--encoding", metavar="NAME", help="of the pages, texts and tables, if not Unicode")
     tables = parser.add_argument_group("Tables")
-    tables.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
     for field in COLUMNS:
         tables.add_argument(f"--{field}-column", metavar="HEADER", help="if it is not recognised")
     add_decoding_flags(parser, compiled="no")
@@ -127,7 +127,8 @@ def describe(
             for result, record in zip(results, records):
                 result |= {"stages": record["stages"]} if "stages" in record else {}
         if args.out:
-            write_out(args.out, documents, [(job.picture, r) for job, r in zip(jobs, results)])
+            captioned = [(job.picture, result) for job, result in zip(jobs, results)]
+            write_out(args.out, documents, captioned, args.encoding)
         if args.report:  # while the downloaded pictures are still there
             named = [record | {"image": job.name} for job, record in zip(jobs, records)]
             tagger = tagger_if_any(captioner.config) if model == "concaps" else None

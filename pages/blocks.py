@@ -8,7 +8,7 @@ from lxml.html import HtmlElement
 
 from pages import figures
 from pages.credits import Caption, split_credit
-from pages.layout import HEADINGS, MARGIN, OUTSIDE, PICTURE_LINK, leads_away, squeeze, text_of
+from pages.layout import HEADINGS, MARGIN, OUTSIDE, PICTURE_LINK, leads_away, text_of
 from pages.pairing import (
     CONTROL,
     QUOTED_WORDS,
@@ -22,6 +22,7 @@ from pages.pairing import (
     settle,
     settle_figure,
 )
+from sources.user_files import squeeze
 from support.corpus import Picture
 from support.sentences import sentences
 
@@ -47,7 +48,6 @@ class Walker:
         self.contexts: list[frozenset[str]] = [frozenset()]  # the tags and roles that are open
         self.line: list[tuple[str, frozenset[str]]] = []
         self.kinds = [""]  # of the open blocks
-        self.at = self.line_at = -1  # in the source: the last element, and the line's first
 
     def read(self, body: HtmlElement) -> list[Item]:
         walk = etree.iterwalk(body, events=("start", "end"))
@@ -71,7 +71,6 @@ class Walker:
             self.end_line()
             self.items.append([])
             self.kinds.append(kind_of(element))
-        self.at = max(self.at, figures.source_offset(element))
         self.contexts.append(self.contexts[-1] | context)
         if element.tag == "img":
             self.add_image(element)
@@ -87,6 +86,10 @@ class Walker:
         last = self.last_image()
         if linked and caption.text and last and last.teaser:
             caption = Caption()  # the headline of another story
+        if caption.text.startswith("Table") and element.xpath(
+            "following-sibling::*[1][self::table]"
+        ):
+            caption = Caption()
         self.items[-1].append(caption)
         self.contexts.append(frozenset({"settled"}))
 
@@ -102,6 +105,8 @@ class Walker:
                 items = settle(items)
             elif element.tag == "tr":
                 items = join_cells(items)
+            elif element.tag == "table" and element.find("caption") is not None:
+                items = [Text(""), *(i for i in items if isinstance(i, Text))]  # no picture's
             self.items[-1] += items
         elif element.tag in EMPHASIS and self.last_image() and ends_line(element):
             self.end_line()  # an italic line under a picture, with more text in its paragraph
@@ -137,7 +142,6 @@ class Walker:
 
     def write(self, text: str | None) -> None:
         if text:
-            self.line_at = self.line_at if self.line else self.at
             self.line.append((text, self.contexts[-1]))
 
     def end_line(self) -> None:
@@ -152,7 +156,7 @@ class Walker:
             )
             paragraph = all("p" in context for context in contexts)
             link = all("away" in context for context in contexts)
-            line = Text(text, emphasised and not link, paragraph, link or outside, at=self.line_at)
+            line = Text(text, emphasised and not link, paragraph, link or outside)
             line.outside = outside and not link
             if all(context.isdisjoint(NO_KIND) for context in contexts):
                 line.kind = self.kinds[-1]

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from support.sentences import sentences
+
 CREDIT = re.compile(
     r"""(?: ^ | [(\[|/–—-]\s* | (?<=[\s.])(?=[A-Z©]) )
         (?P<credit>
@@ -24,13 +26,29 @@ POINTER = re.compile(r"(?i:left|right|above|below|top|bottom|cent(re|er)|picture
 JOINING_WORDS = {"via", "for", "by", "of", "the", "and", "de", "van", "von", "photo", "file"}
 COUNTER = re.compile(r"(((Image|Item|Photo|Slide) \d+ of \d+|\[\d+/\d+\]|\d+ of \d+ ?\|)[\s:|,]*)*")
 STOPS = (".", "!", "?", '."', ".”", ".’")
+# Whatever may speak of an author, a source or a licence. It errs on the side of finding one.
+RIGHTS = re.compile(
+    r"""(?i: [©®📷📸] | \(c\)\ ?\d | li[cz]en[cszt] | copyright | creative\ commons | public\ domain
+          | \brights\ reserved | courtesy | permission | cr[eé]dit | attribution | own\ work
+          | fair\ use | \b(sources?|(ph|f)oto\w*)\ ?[:/] | \bvia\b | \bet\ al\b | \bdoi\b
+          | \b(adapted|reproduced|reprinted|redrawn|modified|taken|data|image|photo)\ (from|after)\b
+          | photographed | by\ (the\ )?(author|me\b) | cc[\ -]by
+          | https?: | \w\.(com|org|net|gov)\b | @\w )
+      | \b(CC|CC0|BY|GFDL|GPL|OGL)\b | \b[Bb]y\ [^a-z\s]
+      | [(\[] [^()\[\]]{0,80} [a-z],?\ \d{4}[a-z]? [)\],;]  # (Lee 2019)
+    """,
+    re.VERBOSE,
+)
+# After a caption's first sentence, less is enough: a label, a full name, or talk of the picture.
+HINT = re.compile(r"[:：]|[A-Z][\w.]+ [A-Z]|\b(?i:photo|pic|image|thank|supplied|provided|used)")
+LAST_PART = re.compile(r"(?<=。)| (?=[|–—/-] [^|–—]{1,120}$|[(\[][^()\[\]]{1,120}[)\]]\.?$)")
 
 
 @dataclass(frozen=True)
 class Caption:
     text: str = ""
     credit: str = ""
-    at: int = field(default=-1, compare=False)  # in the page's source, at or before the text
+    at: int = field(default=-1, compare=False)  # where the page marks it; -1 for a guess
 
 
 def is_name(text: str) -> bool:
@@ -66,3 +84,15 @@ def is_bracketed_credit(inside: str, before: str) -> bool:
     if POINTER.match(inside) or not is_name(inside):
         return False
     return before.endswith(STOPS) or bool(AGENCY.search(inside))
+
+
+def before_any_credit(text: str) -> str:
+    """A caption up to the first part that may be a credit or a licence."""
+    end = 0
+    for part in (part for sentence in sentences(text) for part in LAST_PART.split(sentence)):
+        label, *said = re.split("[:：]", part)
+        doubtful = end and (HINT.search(part) or is_name(label) or not part.endswith(STOPS))
+        if doubtful or RIGHTS.search(part) or AGENCY.search(part) or any(map(is_name, said)):
+            break
+        end = text.index(part, end) + len(part)
+    return text[:end]

@@ -5,6 +5,8 @@ from collections import Counter
 
 from lxml.html import HtmlElement
 
+from sources.user_files import squeeze
+
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 NO_TEXT = ("script", "style", "template", "svg", "iframe", "select", "textarea", "video", "audio")
 NAME_ATTRIBUTES = ("class", "itemprop", "role", "rel", "data-component", "data-testid")
@@ -42,8 +44,11 @@ HIDDEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
 UNSEEN = re.compile(r"visually ?hidden|hidden visually|sr only|screen reader|off ?screen")
 CAPTION_NAME = re.compile(
     r"(caption|cutline|cptn)(text)?\b|\b(image|img|photo|figure|slide)( info)? (desc|legend)"
+    r"|gallerytext"
 )
 PICTURE_LINK = re.compile(r"^(#|javascript:|$)|\.(jpe?g|png|gif|webp|avif|tiff?|bmp)\b", re.I)
+FORMULA_NAMES = {"math", "mathjax", "katex", "latex", "tex", "equation"}
+FORMULA_ADDRESS = re.compile(r"/math/render/|/latex\.|[/_]math(tex)?/\w{20}|/render/math\b")
 MARGIN = "data-margin"  # the attribute by which `find_article` marks them
 OUTSIDE = "outside"  # its value, where only their place says so, and not their name
 AT = "data-at"  # where an element begins in the page's source, if that is wanted
@@ -56,12 +61,6 @@ def names(element: HtmlElement) -> list[str]:
         text += " " + element.get("id", "")  # a section's id is made from its heading
     text = GENERATED.sub("", QUALIFIER.sub("", UTILITY.sub("", text[:1000])))
     return [word.lower() for word in WORD.findall(text)]
-
-
-def squeeze(text: str) -> str:
-    """Single spaces, and no control or zero-width characters."""
-    text = re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text)
-    return re.sub(r"\s{2,}|[^\S ]", " ", text).strip()  # split() would list every word
 
 
 def text_of(element: HtmlElement) -> str:
@@ -94,6 +93,8 @@ def find_article(root: HtmlElement) -> tuple[str, HtmlElement]:
     title = page_title(root)
     for element in list(root.iter("title", *NO_TEXT)):
         erase(element)
+    for element in [e for e in root.iter("sup", "a", "img", "annotation") if is_apparatus(e)]:
+        erase(element)
     headline = find_headline(root, title)
     landmarks = root.xpath("//main | //*[@role='main' or @itemprop='articleBody']")
     if headline is not None:
@@ -116,6 +117,24 @@ def find_article(root: HtmlElement) -> tuple[str, HtmlElement]:
         body = next((e for e in (body, *body.iterancestors()) if e in around), body)
         erase(headline)
     return title, add_margins(body, headline, prose)
+
+
+def is_apparatus(element: HtmlElement) -> bool:
+    """The mark of a footnote, or a formula as a picture or as its source."""
+    if element.tag == "img":
+        parent = element.getparent()
+        inline = parent.tag == "span" or parent.get("class") == "math"
+        words = names(element) + (names(parent) if inline else [])
+        address = element.get("src", "")[:500]
+        return not FORMULA_NAMES.isdisjoint(words) or bool(FORMULA_ADDRESS.search(address))
+    if element.tag == "annotation" or "noteref" in element.get("role", ""):
+        return True
+    if element.tag == "a":
+        mark = len(element) == 1 and element[0].tag == "sup" and not element.text
+        return mark and "#" in element.get("href", "")
+    linked = element.xpath("boolean(.//a[contains(@href, '#')])")
+    mark = element.xpath("substring(normalize-space(), 1, 50)")
+    return len(mark) < 50 and bool(linked or re.fullmatch(r"\[.+\]", mark))
 
 
 def add_margins(

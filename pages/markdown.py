@@ -1,6 +1,7 @@
 """Markdown as HTML, with the figures of Hugo, Jekyll, MyST, Quarto and Obsidian.
 
-Each picture gets a SLOT, "start,end,form": where in the source its caption stands, or would.
+Each picture gets a SLOT, "start,end,after,form": where in the source its caption stands, or would,
+and where the picture ends.
 """
 
 import html
@@ -11,14 +12,18 @@ from markdown_it import MarkdownIt
 
 from pages.layout import AT
 from sources.files import names_image
+from sources.user_files import squeeze
 
 MAX_MARKDOWN_DEPTH = 100
 SLOT = "data-slot"
+FENCED = "data-fenced"
 FRONT_MATTER = re.compile(
     r"\s*(?:---|\+\+\+) *\n([\w-]+ *[:=].*?)\n(?:---|\+\+\+|\.\.\.) *\n", re.S
 )
 PATH_WITH_SPACES = re.compile(r"""(!\[[^\[\]\n]*\]\()([^()<>"\n]{1,500}\.\w{3,4})(?= "|\))""")
-NO_CAPTION = re.compile(r"(alt( text)?|image|img|photo|picture|figure)[\s\d_-]*|.*\.\w{3,4}", re.I)
+NO_CAPTION = re.compile(r"(alt( text)?|image|img|photo|picture|figure)[\s\d_-]*|\S+\.svg", re.I)
+FOOTNOTE = r"\[\^[^\[\]\s]{1,100}\](?!:)"
+INLINE_TAG = re.compile(r"</?(a|b|br|cite|code|em|i|small|span|strong|sub|sup)\b[^<>]*>", re.I)
 
 SYNTAX = re.compile(
     r"""(?P<embed> !\[\[ (?P<file>[^\[\]|\n]++) (?:\|[^\[\]\n]*+)? \]\] )
@@ -28,6 +33,7 @@ SYNTAX = re.compile(
       | (?P<variable> \{\{\ ?(?:site\.\w+|["'](?P<value>[^"'\n]{1,500})["']\ ?\|[\w\ :.|]+)\ ?\}\} )
       | (?P<directive> ^\ *+ (?P<opening>:{3,}+|`{3,}+) \ ?\{(?:figure|image)\} \ ++(?P<path>.++)
           (?:\n\ *+:[\w-]++:.*+)*+ (?:\n---\n(?:.*+\n){0,20}?---)? )
+      | (?P<footnote> \[\^ [^\[\]\s]{1,100}+ \] (?!:) )
       | (?P<fence> ^\ *+ (?P<marks>:{3,}+|`{3,}+) (?P<label>.*+) (?:\n\ *+:[\w-]++:.*+)*+ )
       | (?P<tag> (?<!\]\() (?<!\]:\ ) <(?:img|figure|figcaption|picture|a|p|div|span)(?=[\s>]) )""",
     re.VERBOSE | re.MULTILINE,
@@ -35,6 +41,10 @@ SYNTAX = re.compile(
 TITLE = re.compile(
     r"""\((?:(?! ["'])[^()\n]){0,500}+ (["'])((?:(?!\1)[^\\\n]|\\.){1,5000}+)\1 ?\)"""
 )
+TARGET = r"""\((?:"[^"\n]*+"|[^()\n]|\([^()\n]*+\)){0,5000}+\)|\[[^\[\]\n]*+\]"""
+REST = re.compile(
+    rf"(?:{TARGET})?(?:\{{[^{{}}\n]*+\}})?(?:\](?:{TARGET}))?"
+)  # and a link around it
 PARAMETER = re.compile(r"""(?:\b([\w-]++)\s*[=:]\s*)?(?:(["'`])((?:[^\\]|\\.)*?)\2|(\S+))""", re.S)
 CAPTION_PARAMETERS = ("caption", "description", "title", "alt")
 CREDIT_PARAMETERS = ("attr", "credit")
@@ -57,17 +67,19 @@ class Dialects:
 
     def embed(self, match: re.Match[str]) -> str:
         """Obsidian's ![[a.png]]."""
-        return f"![{slot_mark(match.end(), match.end(), 'line')}](<{match['file']}>)"
+        return f"![{slot_mark(match.end(), match.end(), match.end(), 'line')}](<{match['file']}>)"
 
     def image(self, match: re.Match[str]) -> str:
         """The slot travels through the parser in the alternative text."""
+        rest = REST.match(match.string, match.end())
+        after = rest.end() if rest else match.end()
         if not match.string.startswith(("(", "["), match.end()):  # its text is also its link
-            mark = slot_mark(match.start("alt"), match.end() - 1, "label")
+            mark = slot_mark(match.start("alt"), match.end() - 1, after, "label")
             defined = match["alt"].lower() in self.labels
             return f"![{mark}{match['alt']}][{match['alt']}]" if defined else match[0]
         title = TITLE.match(match.string, match.end())
         start, end = title.span(2) if title else match.span("alt")
-        return f"![{slot_mark(start, end, 'text')}{match['alt']}]"
+        return f"![{slot_mark(start, end, after, 'text')}{match['alt']}]"
 
     def shortcode(self, match: re.Match[str]) -> str:
         """Hugo's {{< figure src=... >}} and Jekyll's {% include figure ... %}. Others vanish."""
@@ -88,18 +100,24 @@ class Dialects:
             return ""
         key = next((key for key in CAPTION_PARAMETERS if key in given and given[key][2]), "")
         end = match.end("parameters")
-        slot = (*given[key].span(3), "text") if key else (end, end, "parameter")
-        if not key and not any(p[1] for p in given.values()):  # it takes no named parameters
-            slot = match.end(), match.end(), "line"
-        text = "" if NO_CAPTION.fullmatch(values.get(key, "")) else values.get(key, "")
+        slot = (end, end, match.end(), "parameter")
+        if key == "caption":  # the others only stand in for one, and a copy keeps them
+            slot = (*given[key].span(3), match.end(), "text")
+        elif "caption" in given or not any(p[1] for p in given.values()):  # none can be added
+            slot = (match.end(), match.end(), match.end(), "line")
+        text = values[key] if key and is_caption(values[key]) else ""
+        place = slot[0] if key == "caption" else -1
         credit = " ".join(values[key] for key in CREDIT_PARAMETERS if key in values)
         caption = (
-            f"<figcaption {AT}={slot[0]}>{self.parser.renderInline(' '.join(text.split()))}"
+            f"<figcaption {AT}={place}>{self.parser.renderInline(' '.join(text.split()))}"
             f'<small class="credit">{self.parser.renderInline(credit)}</small></figcaption>'
         )
         if not file:  # jekyll-figure's block, around a picture
             return f"\n\n<figure>{caption}\n\n"
         return f"\n\n<figure>{image_tag(file, *slot)}{caption}</figure>\n\n"
+
+    def footnote(self, match: re.Match[str]) -> str:
+        return ""
 
     def variable(self, match: re.Match[str]) -> str:
         """Jekyll's ways to say where the site's root is."""
@@ -108,8 +126,8 @@ class Dialects:
     def directive(self, match: re.Match[str]) -> str:
         """MyST's ```{figure} a.png, whose body is its caption."""
         self.fences.append((match["opening"], "figure"))
-        slot = match.end(), match.end(), "body"
-        return f"\n\n<figure>{image_tag(match['path'].strip(), *slot)}\n\n"
+        slot = match.end(), match.end(), match.end(), "body"
+        return f"\n\n<figure {FENCED}>{image_tag(match['path'].strip(), *slot)}\n\n"
 
     def fence(self, match: re.Match[str]) -> str:
         """Quarto's ::: {#fig-a} and MyST's :::{figure-md} hold a picture and then its caption."""
@@ -122,18 +140,23 @@ class Dialects:
         if not is_figure and "`" in marks:
             return match[0]
         self.fences += [(marks, "figure" if is_figure else "section")] * bool(label)
-        return f"\n\n<{self.fences[-1][1]}>\n\n" if label else ""
+        return f"\n\n<{self.fences[-1][1]} {FENCED}>\n\n" if label else ""
 
     def tag(self, match: re.Match[str]) -> str:
         return f"{match[0]} {AT}={match.start()} "
 
 
-def slot_mark(start: int, end: int, form: str) -> str:
-    return f"\ue000{start},{end},{form}\ue001 "
+def slot_mark(*slot: int | str) -> str:
+    return f"\ue000{','.join(map(str, slot))}\ue001 "
 
 
-def image_tag(address: str, start: int, end: int, form: str) -> str:
-    return f'<img src="{html.escape(address)}" {AT}={start} {SLOT}="{start},{end},{form}">'
+def image_tag(address: str, *slot: int | str) -> str:
+    return f'<img src="{html.escape(address)}" {SLOT}="{",".join(map(str, slot))}">'
+
+
+def is_caption(label: str) -> bool:
+    """Editors fill a picture's text with its file name, or with a word such as "image"."""
+    return not (NO_CAPTION.fullmatch(label) or names_image(label))
 
 
 def to_html(text: str) -> str:
@@ -157,17 +180,25 @@ def to_html(text: str) -> str:
     for image in (t for token in tokens for t in token.children or () if t.type == "image"):
         for part in image.children or ():  # the parser leaves escapes and code out of alt
             part.type = "text" if part.type in ("text_special", "code_inline") else part.type
+            part.content = "" if part.type == "html_inline" else part.content
     body = parser.renderer.render(tokens, parser.options, {})
-    body = re.sub(r'alt="\ue000(\d+,(\d+),\w+)\ue001 ?', rf'{AT}=\2 {SLOT}="\1" alt="', body)
+    body = re.sub(r'alt="\ue000([\w,]+)\ue001 ?', rf'{SLOT}="\1" alt="', body)
     body = re.sub(rf"\ue000[\w,]+\ue001 ?|(?<=\w) {AT}=\d+ (?=[^<>]{{0,500}}&gt;)", "", body)
     return f"<article>{heading}{body}</article>"
 
 
 def mark_figures(root: HtmlElement) -> None:
-    """Markdown has no caption: writers use an image's title or its alternative text."""
+    """Markdown has no caption: writers use an image's title or its alternative text. Quarto and
+    MyST do have one, the paragraph that closes a figure."""
+    for last in root.xpath(
+        f"//figure[@{FENCED}][count(p[not(.//img)]) = 1]/p[last()][not(.//img)]"
+    ):
+        for slot in last.xpath(f"preceding-sibling::*/descendant-or-self::img/@{SLOT}")[-1:]:
+            last.tag = "figcaption"
+            last.set(AT, slot.split(",")[2])
     for image in root.iter("img"):
-        label = " ".join((image.get("title") or image.get("alt") or "").split())
-        if label.isprintable() and not NO_CAPTION.fullmatch(label):
+        label = INLINE_TAG.sub("", image.get("title", "")) or image.get("alt", "")
+        if is_caption(label := squeeze(re.sub(FOOTNOTE, "", label))):
             image.set("data-label", label)
         if "//" not in image.get("src", ""):  # a local picture is no teaser, wherever it links
             for link in image.iterancestors("a"):

@@ -1,43 +1,35 @@
-"""The user's own articles: HTML, Markdown or Word files with pictures (docs/captioning.md)."""
+"""The user's own articles: HTML, Markdown or Word files with pictures (docs/pages.md)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lxml.html import HtmlElement
 
 from pages.addresses import base_address, locate
 from pages.blocks import read_blocks
-from pages.layout import find_article
-from pages.markup import HTML_SUFFIXES, MARKDOWN_SUFFIXES, WORD_SUFFIXES, read_tree
+from pages.layout import find_article, remove_furniture
+from pages.markup import read_tree
 from sources import collect, dailymail
 from sources.collect import is_embedded, unpack, with_pictures
+from sources.user_files import PAGE_SUFFIXES, scratch
 from support.console import UserError, notice, printable
-from support.corpus import Article, CorpusWriter, Picture, split_by_hash
-from support.download import Policy, download, file_name
+from support.corpus import Article, CorpusWriter, split_by_hash
+from support.download import Policy
 from support.tally import Tally
 
-SUFFIXES = HTML_SUFFIXES | MARKDOWN_SUFFIXES | WORD_SUFFIXES
 
-
-def read_page(path: Path) -> Article:
+def read_page(path: Path, encoding: str | None = None) -> Article:
     """Title, paragraphs and pictures. A local picture has an absolute `path`, others a `url`."""
-    article = parse_page(path)
+    article = parse_page(path, encoding)
     return with_pictures(
         article, lambda p: unpack(p, Path(scratch().name)) if is_embedded(p) else p
     )
 
 
-@cache
-def scratch() -> TemporaryDirectory[str]:
-    """Holds the pictures that were embedded in pages, until the program ends."""
-    return TemporaryDirectory(prefix="concaps-")
-
-
-def parse_page(path: Path) -> Article:
-    root = read_tree(path)
+def parse_page(path: Path, encoding: str | None) -> Article:
+    root = read_tree(path, encoding)
     base = base_address(root)
     title, body = find_body(root)
     name = collect.page_id(Path(path.stem))
@@ -46,34 +38,27 @@ def parse_page(path: Path) -> Article:
 
 
 def find_body(root: HtmlElement) -> tuple[str, HtmlElement]:
-    return dailymail.find_article(root) or find_article(root)
-
-
-def fetch_pictures(article: Article, folder: Path, policy: Policy | None = None) -> Article:
-    """Download the remote pictures to `folder`. Those with dead links stay without a `path`."""
-    failures = download((p.url for p in article.pictures if p.url and not p.path), folder, policy)
-    dead = Tally()
-    for url, reason in failures.items():
-        dead.add(reason, url)
-    dead.report("Not downloaded")
-
-    def fetched(picture: Picture) -> Picture:
-        if picture.path or not picture.url or picture.url in failures:
-            return picture
-        return replace(picture, path=str(folder.resolve() / file_name(picture.url)))
-
-    return with_pictures(article, fetched)
+    if not (found := dailymail.find_article(root)):
+        return find_article(root)
+    _, body = found
+    remove_furniture(body, {body, *body.xpath(".//*[@itemprop='articleBody']")})
+    return found
 
 
 def build(
-    writer: CorpusWriter, folder: Path, images: bool = True, policy: Policy | None = None
+    writer: CorpusWriter,
+    folder: Path,
+    images: bool = True,
+    policy: Policy | None = None,
+    encoding: str | None = None,
 ) -> None:
     """Each page below `folder` that has a picture becomes an article."""
-    pages, skipped = collect.find_pages(folder, SUFFIXES), Tally()
+    pages, skipped = collect.find_pages(folder, PAGE_SUFFIXES), Tally()
     bare: list[str] = []
 
     def illustrated() -> Iterator[Article]:
-        for name, article in collect.read_pages(pages, parse_page, skipped):
+        read = partial(parse_page, encoding=encoding)
+        for name, article in collect.read_pages(pages, read, skipped):
             bare.extend(pages[name].name for picture in article.pictures if not picture.caption)
             if article.pictures:
                 yield replace(article, id=name, split=split_by_hash(name))

@@ -11,6 +11,8 @@ from pages.credits import Caption, is_name, split_credit
 from support.quotes import QUOTED_WORDS
 
 NUMBERED = re.compile(r"(Figure|Fig\.|Plate) ?\d+(\.\d+)*( ?[:–—-]|\.) ")
+PANEL = re.compile(r"(\([a-zA-Z]\)|\([ivx]+\)|[a-zA-Z]\))( |$)|[a-zA-Z]\.?$")  # of a figure's part
+CITATION = re.compile(r"\b\d{4}[a-z]?\b[^()]*[)\]]\.?$")
 
 BOXED_CHARACTERS = 300  # more is a paragraph, unless it has a credit
 CONTROL = re.compile(
@@ -33,7 +35,6 @@ class Text:
     margin: bool = False  # a link, a byline or the like: not the article's text
     outside: bool = False  # in the margin only by where it stands, so it may be a caption
     kind: str = ""  # its element's tag and class; none for a heading, a quotation or code
-    at: int = -1  # as a Caption's
 
     @property
     def is_label(self) -> bool:
@@ -42,7 +43,7 @@ class Text:
         return few and not self.text.endswith((".", "。")) or bool(CONTROL.fullmatch(self.text))
 
     def as_caption(self) -> Caption:
-        return split_credit(self.text, self.at)
+        return split_credit(self.text)
 
 
 @dataclass
@@ -72,6 +73,9 @@ def give(images: list[Image], captions: list[Caption]) -> None:
         if caption.text:
             copies.setdefault(caption.text, []).append(caption)
     credit = " ".join(dict.fromkeys(caption.credit for caption in captions if caption.credit))
+    if copies and are_panels(images, next(iter(copies))):
+        for image in (image for image in images if image.caption):
+            image.caption = " ".join(dict.fromkeys([*copies, image.caption]))
     bare: list[Image] = []
     for image in reversed(images):
         if image.caption and bare:
@@ -86,8 +90,17 @@ def give(images: list[Image], captions: list[Caption]) -> None:
         image.credit = image.credit or credit
 
 
+def are_panels(images: list[Image], whole: str = "") -> bool:
+    """Whether their captions only add to that of the `whole` figure, as "(a) Before" does."""
+    own = [image.caption for image in images if image.caption]
+    numbered = len(own) > 1 and NUMBERED.match(whole) and not any(map(NUMBERED.match, own))
+    return bool(numbered) or all(map(PANEL.match, own))
+
+
 def settle(items: list[Item]) -> list[Item]:
     """Captions go to the pictures just before them; just after, in a frame that opens with one."""
+    if not any(isinstance(item, Caption) for item in items):
+        return items
     near: list[Item] = []
     for item in items:
         while isinstance(item, Caption) and near and is_slight(near[-1]):
@@ -97,7 +110,9 @@ def settle(items: list[Item]) -> list[Item]:
         near.append(item)
     runs = [list(run) for _, run in groupby(near, type)]
     ends = [item for item in near if not is_slight(item)]
-    above = isinstance(ends[0], Caption) and isinstance(ends[-1], Image) if ends else False
+    above = isinstance(ends[0], Caption) and isinstance(ends[-1], Image)
+    if above and is_title(ends[0], [item for item in ends if isinstance(item, Image)]):
+        runs = []
     for first, second in pairwise(runs):
         images, captions = (second, first) if above else (first, second)
         give(
@@ -105,6 +120,13 @@ def settle(items: list[Item]) -> list[Item]:
             [c for c in captions if isinstance(c, Caption)],
         )
     return [item for item in items if not isinstance(item, Caption)]
+
+
+def is_title(first: Item, images: list[Image]) -> bool:
+    """Whether it heads a gallery, whose pictures have captions of their own."""
+    if len(images) < 2 or not isinstance(first, Caption):
+        return False
+    return any(image.boxed for image in images) or not are_panels(images, first.text)
 
 
 def is_slight(item: Item) -> bool:
@@ -173,7 +195,7 @@ def read_box(lines: list[Text], doubtful: bool) -> Caption:
     rest = (part.credit or line.text for line, part in parts if part is not texts[0])
     credit = " ".join(filter(None, (texts[0].credit, *rest)))
     fits = " " in texts[0].text and (credit or len(texts[0].text) <= BOXED_CHARACTERS)
-    return Caption(texts[0].text, credit, texts[0].at) if fits else Caption()
+    return Caption(texts[0].text, credit) if fits else Caption()
 
 
 def caption_by_box(items: list[Item]) -> list[Item]:
@@ -210,7 +232,8 @@ def caption_by_style(items: list[Item]) -> list[Item]:
     for item in items:
         if isinstance(item, Text) and last and item.text and not item.outside:
             caption = item.as_caption()
-            looks_like_one = item.emphasised or NUMBERED.match(item.text) or caption.credit
+            credited = caption.credit and not CITATION.search(item.text[-150:])
+            looks_like_one = item.emphasised or NUMBERED.match(item.text) or credited
             if not caption.text or (looks_like_one and not last.caption and not last.doubtful):
                 last.written = last.written or [caption] * bool(caption.text)
                 last.caption, last.credit = last.caption or caption.text, caption.credit

@@ -1,4 +1,8 @@
-"""A copy of a page's source with new captions in it, and every other byte as it was."""
+"""A copy of a page's source with new captions in it, and every other byte as it was.
+
+Only words that the page itself marks as a caption make way, and never a credit or a licence among
+them. A caption that was guessed stays, as does anything in doubt; the new one goes beside it.
+"""
 
 import html
 import os
@@ -11,17 +15,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 from lxml.html import HtmlElement
-from w3lib.encoding import html_body_declared_encoding
+from w3lib.encoding import html_body_declared_encoding, read_bom
 
 from pages import markup
 from pages.blocks import read_items
-from pages.credits import Caption
+from pages.credits import RIGHTS, before_any_credit, is_name
 from pages.figures import source_offset
-from pages.layout import AT, squeeze, text_of
+from pages.layout import AT, HEADINGS, NO_TEXT, erase, text_of
 from pages.markdown import SLOT
 from pages.page import find_body
-from pages.pairing import NUMBERED, Image
+from pages.pairing import PANEL, Image
 from sources.files import LINE_END
+from sources.user_files import MARKDOWN_SUFFIXES, squeeze
 from support.console import UserError, notice, printable
 
 # A comment, an element that holds no text of the page's, or a tag.
@@ -41,18 +46,27 @@ ACTIVE = re.compile(  # what Markdown, or a site's generator, would not take for
 )
 TWIN = re.compile(r"\s*<noscript.{0,5000}?</noscript>", re.I | re.S)
 WRAPPERS = ("a", "picture", "noscript", "span", "button", "amp-img", "b", "strong", "em", "p")
+NUMBER = re.compile(
+    r"(?i:fig\w*|abb\w*|plate|photo|image|рис\w*|[图図])\.? ?\w?\d[\d.-]*\w?[ :.–—|-]+"
+)
 REACH = 5000  # signs and tags, from where a caption's element begins to the end of its text
 
 Edit = tuple[int, int, str]  # from, to, and the text that goes there
 
 
 def rewrite(
-    path: Path, captions: Mapping[int, str], loose: Sequence[tuple[Path, str]], folder: Path
+    path: Path,
+    captions: Mapping[int, str],
+    loose: Sequence[tuple[Path, str]],
+    folder: Path,
+    encoding: str | None = None,
+    keep: bool = False,
 ) -> bytes:
     """`captions` go by the picture's number in the page. `loose` pictures are added at the end,
-    with addresses that start from `folder`."""
+    with addresses that start from `folder`. With `keep`, text is only added."""
     data = path.read_bytes()
-    encoding = markup.encoding_of(data)
+    _, encoding = markup.decode(data, path, encoding)
+    encoding = read_bom(data)[0] or encoding.removesuffix("-sig")  # the mark stays in the source
     try:
         source = data.decode(encoding, "surrogateescape")
         if source.encode(encoding, "surrogateescape") != data:
@@ -62,7 +76,7 @@ def rewrite(
 
     mark = len(source) - len(source.lstrip("\ufeff"))
     text = LINE_END.sub("\n", source[mark:]).encode(errors="replace").decode()
-    page = Page(text, path)
+    page = Page(text, path, keep)
     edits = page.edits(captions)
     edits += [page.append(os.path.relpath(file, folder), caption) for file, caption in loose]
 
@@ -83,12 +97,15 @@ def rewrite(
 class Page:
     """The source, read again with each element's place in it."""
 
-    def __init__(self, text: str, path: Path) -> None:
-        self.text, self.markdown = text, path.suffix.lower() in markup.MARKDOWN_SUFFIXES
+    def __init__(self, text: str, path: Path, keep: bool) -> None:
+        self.text, self.keep = text, keep
+        self.markdown = path.suffix.lower() in MARKDOWN_SUFFIXES
         marked = text if self.markdown else TAGS.sub(with_offset, text)
         items = read_items(find_body(markup.parse_text(marked, path))[1])
         self.images = [item for item in items if isinstance(item, Image)]
-        whole = markup.parse_text(marked, path)  # with nothing erased
+        whole = markup.parse_text(marked, path)  # with its furniture
+        for element in list(whole.iter(*NO_TEXT)):
+            erase(element)
         self.elements = {source_offset(e): e for e in whole.iter() if source_offset(e) >= 0}
         end = None if self.markdown else re.search(r"</(article|main|body)\s*>", text, re.I)
         self.end = end.start() if end else len(text)
@@ -97,7 +114,11 @@ class Page:
         edits: list[Edit] = []
         shared: dict[Edit, list[str]] = defaultdict(list)  # pictures side by side have one caption
         for number, image in enumerate(self.images):
-            places = [p for old in image.written if (p := self.find(old))]
+            marked = [
+                (old, self.elements[old.at]) for old in image.written if old.at in self.elements
+            ]
+            found = (self.find(own_words(old.text, e), old.at, text_of(e)) for old, e in marked)
+            places = list(filter(None, found))
             new = self.escape(captions.get(number, ""))
             if places:
                 for place in places:
@@ -109,6 +130,8 @@ class Page:
         for (start, end, markup_within), texts in shared.items():
             if all(texts):  # else it is also the caption of a picture that keeps it
                 edits.append((start, end, " ".join(dict.fromkeys(texts)) + markup_within))
+            elif any(texts):
+                notice("A shared caption stays, as not all of its pictures have a new one.")
         return edits
 
     def escape(self, caption: str) -> str:
@@ -117,15 +140,20 @@ class Page:
             return html.escape(squeeze(caption), quote=False).replace("{", "&#123;")
         return ACTIVE.sub(lambda sign: f"&#{ord(sign[0])};", squeeze(caption))
 
-    def find(self, old: Caption) -> Edit | None:
-        """Where its words stand, but for a figure's number, and the markup to keep from there."""
-        number = NUMBERED.match(old.text)
-        wanted = "".join(old.text[number.end() if number else 0 :].split())
-        if old.at < 0 or not wanted:
+    def find(self, old: str, at: int, whole: str) -> Edit | None:
+        """The part of a caption that may go, and the markup to keep from there. The caption is
+        looked for within `whole`, the text that begins `at` that place."""
+        number = NUMBER.match(old + " ") or PANEL.match(old)
+        wanted = "".join(before_any_credit(old[number.end() if number else 0 :]).split())
+        if self.keep or not wanted:
             return None
-        pieces = self.pieces(old.at, REACH + 2 * len(wanted))
+        pieces = self.pieces(at, REACH + 2 * len(wanted))
         seen: list[tuple[re.Match[str], str]] = []
+        room = sum(map(str.isalnum, whole)) - sum(map(str.isalnum, wanted))
         for first in range(REACH):
+            room -= sum(map(str.isalnum, seen[first - 1][1])) if first else 0
+            if room < 0:
+                break
             matched, within, i = 0, "", first
             while matched < len(wanted):
                 seen += islice(pieces, max(0, i + 1 - len(seen)))
@@ -154,8 +182,8 @@ class Page:
     def add(self, image: Image, new: str) -> list[Edit]:
         """For a picture without a caption in the text."""
         assert image.element is not None
-        if slot := re.fullmatch(r"(\d+),(\d+),(\w+)", image.element.get(SLOT, "")):
-            return [self.fill(int(slot[1]), int(slot[2]), slot[3], new, image)]
+        if slot := re.fullmatch(r"(\d+),(\d+),(\d+),(\w+)", image.element.get(SLOT, "")):
+            return [self.fill(int(slot[1]), int(slot[2]), int(slot[3]), slot[4], new, image)]
         shown = image.element if AT in image.element.attrib else image.element.getparent()
         if (frame := self.elements.get(source_offset(shown))) is None:
             return []
@@ -177,27 +205,30 @@ class Page:
                 (start, start, "<figure>"),
                 (end, end, f"<figcaption>{new}</figcaption></figure>"),
             ]
-        if (holder := figure.find(".//figcaption")) is not None:  # empty, or with a credit alone
+        if (holder := figure.find(".//figcaption")) is not None:  # what it holds stays
             tag = TAGS.match(self.text, max(0, source_offset(holder)))
             return [(tag.end(), tag.end(), new + " " * bool(text_of(holder)))] if tag else []
         if closed := self.end_of(figure):
             end = self.text.rindex("<", 0, closed)
         return [(end, end, f"<figcaption>{new}</figcaption>")]
 
-    def fill(self, start: int, end: int, form: str, new: str, image: Image) -> Edit:
-        """A Markdown picture's slot."""
+    def fill(self, start: int, end: int, after: int, form: str, new: str, image: Image) -> Edit:
+        """A Markdown picture's slot, or a line under the picture if the slot is not free."""
         old = self.text[start:end]
-        place = self.find(Caption(image.caption, at=start)) if form == "text" else None
-        if place and place[1] <= end:
-            return place[0], place[1], new + place[2]
-        forms = {
-            "text": f"{new} {old}" if image.label and not image.caption else new,
-            "label": f"{new}][{old.removesuffix('][')}",
-            "line": f"\n*{new}*",
-            "parameter": f' caption="{new}"',
-            "body": f"\n\n{new}",
-        }
-        return start, end, forms[form]
+        if form == "parameter":
+            return start, end, f' caption="{new}"'
+        if form == "body":
+            return start, end, f"\n\n{new}"
+        if form == "text" and not image.written:  # else the caption stands elsewhere
+            if not old.strip() or not (image.label or self.keep or RIGHTS.search(old)):
+                return (start, end, new) if old.strip() else (start, start, new)
+            if (place := self.find(image.caption, start, old)) and place[1] <= end:
+                return place[0], place[1], new + place[2]
+        if form == "text" and any(old.at == start for old in image.written):
+            return start, start, f"{new} "  # a shortcode's caption, of which nothing may go
+        ends_line = self.text[after : after + 1] in ("", "\n")
+        in_table = "|" in self.text[self.text.rfind("\n", 0, start) + 1 : start] and form != "line"
+        return after, after, f"\n*{new}*" if ends_line and not in_table else f" *{new}* "
 
     def end_of(self, element: HtmlElement) -> int:
         """Just after its end tag, or 0 if it has none nearby."""
@@ -218,6 +249,26 @@ class Page:
         figure = f'<figure><img src="{address}"><figcaption>{new}</figcaption></figure>\n'
         gap = "\n" if self.text.endswith("\n") else "\n\n"
         return self.end, self.end, f"{gap}![{new}]({address})\n" if self.markdown else figure
+
+
+def own_words(caption: str, element: HtmlElement) -> str:
+    """A marked caption, up to where its markup hints at something else: a second paragraph, a
+    source, a link to a licence, or a name that is set apart at its end."""
+    hints = [text_of(part) for part in element.iterdescendants("p", "div", "li", *HEADINGS)]
+    ends = [caption.find(hint) for hint in hints if hint and caption.find(hint) > 0]
+    for part in element.iterdescendants("a", "cite", "span"):
+        said = " ".join(part.get(name, "") for name in ("class", "rel", "href"))
+        if (place := caption.find(text_of(part)) if text_of(part) else -1) >= 0:
+            sentence = caption.rfind(". ", 0, place) + 1
+            source = part.tag == "cite" or re.search("licen[cs]e|commons|author|source", said)
+            ends += [sentence] if source or (sentence and "//" in said) else []
+    last = element.xpath(
+        "(.//text()[normalize-space()])[last()][not(parent::a[contains(@href, '/wiki/')])]"
+    )
+    for name in map(squeeze, last):
+        if name != caption and caption.endswith(name) and is_name(name):
+            ends.append(len(caption) - len(name))
+    return caption[: min(ends, default=len(caption))].strip()
 
 
 def with_offset(tag: re.Match[str]) -> str:

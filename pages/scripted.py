@@ -10,8 +10,8 @@ from typing import Any
 from lxml import etree
 from lxml.html import HtmlElement
 
-from pages.layout import MARGIN, OUTSIDE, squeeze
-from support.console import printable
+from pages.layout import MARGIN, OUTSIDE
+from sources.user_files import squeeze
 
 SOURCES = ("data-src", "data-image", "data-bg", "data-background-image")
 PHOTOGRAPH = re.compile(r"""[^\s"'()]{1,2000}\.(jpe?g|png|webp|avif)(\?[^\s"'()]*)?""", re.I)
@@ -35,7 +35,7 @@ def reveal(root: HtmlElement) -> None:
             frame = frame.getparent()
             if frame is None or len(list(islice(frame.iter("img"), 3))) > 2:
                 break
-        if label := printable(html.unescape(re.sub(r"<[^<>]*>", " ", label))):
+        if label := squeeze(html.unescape(re.sub(r"<[^<>]*>", " ", label))):
             image.set("data-label", label)
 
 

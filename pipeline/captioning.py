@@ -8,13 +8,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from pages.page import fetch_pictures
 from pipeline import concaps
 from pipeline.evaluation import Record, outputs
 from pipeline.examples import Example, examples_of, fault, target_of
 from pipeline.trained import Captioner, decoding, trained
 from sources.collect import with_pictures
 from sources.material import Document
+from sources.user_files import fetch_pictures
 from support.console import UserError, notice, printable
 from support.corpus import Article, Picture
 from support.download import Policy

@@ -1,5 +1,6 @@
 """All that caption.py is given, as articles: texts with their loose pictures, folders, tables."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,20 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pages.layout import squeeze
-from pages.markup import BadPage
-from pages.page import SUFFIXES, read_page, scratch
 from sources import table
 from sources.collect import find_pages
-from sources.files import ImageFolder, images_below, names_image, read_text
-from sources.sheets import WORKBOOKS
-from sources.user_files import read_articles
+from sources.files import ImageFolder, files_below, names_image, notice_skipped, read_text
+from sources.sheets import WORKBOOKS, match_columns
+from sources.user_files import PAGE_SUFFIXES, read_articles, read_story, scratch
 from support.console import UserError, notice, printable
 from support.corpus import MAX_LINE_BYTES, Article, Picture
 from support.images import BadImage
 
 TABLES = (".csv", ".tsv", *WORKBOOKS)
-TEXTS = {*SUFFIXES, ".txt"}
+TEXTS = {*PAGE_SUFFIXES, ".txt"}
 SAVE_AS = dict.fromkeys((".doc", ".odt", ".rtf", ".pages", ".pdf"), ".docx")
 SAVE_AS |= dict.fromkeys((".xls", ".ods", ".numbers"), ".xlsx")
 
@@ -30,6 +28,7 @@ class Document:
     file: Path
     article: Article
     loose: list[Picture] = field(default_factory=list)  # given beside a text, and not in it
+    given: Sequence[Path] = ()  # all the files and folders that it was read with
 
     def whole(self) -> Article:
         """Nothing says where loose pictures belong, so they are spread over the text in order."""
@@ -58,20 +57,21 @@ def read_material(
         if cure := SAVE_AS.get(file.suffix.lower()) if file.is_file() else "":
             raise UserError(f"{file} is of a kind that can't be read; save it as {cure}")
         if file.is_dir():
-            documents += read_folder(file, story, encoding)
+            documents += read_folder(file, story, columns, encoding)
         elif is_table(file):
             images = waiting.pop() if waiting and waiting[-1].is_dir() else table.image_home(file)
             documents += read_table(file, images, columns, encoding)
         elif file.suffix.lower() in TEXTS and file.is_file():
-            documents.append(story := read_story(file, encoding))
+            documents.append(story := Document(file, read_story(file, encoding)))
         elif file.suffix.lower() in (".json", ".jsonl") or not story or story.article.pictures:
-            documents += [Document(file, article) for article in read_articles(file)]
+            documents += [Document(file, article) for article in read_articles(file, encoding)]
         else:
-            story.loose += read_articles(file)[0].pictures
+            story.loose += read_articles(file, encoding)[0].pictures
     if story and not story.whole().pictures:  # its pictures came before it
         story.loose = [d.article.pictures[0] for d in documents if names_image(d.file.name)]
         documents = [d for d in documents if not names_image(d.file.name)]
     for document in documents:
+        document.given = files
         if document.loose:
             notice(printable(f"{len(document.loose):,} loose picture(s) go with {document.file}."))
         elif not document.article.pictures:
@@ -83,7 +83,7 @@ def read_material(
 
 
 def is_table(file: Path) -> bool:
-    """JSON is one unless it has an article's blocks; plain text, if its lines name images."""
+    """JSON is one unless it has an article's blocks; plain text, if it has headers or rows."""
     suffix = file.suffix.lower()
     if suffix not in (".json", ".jsonl", ".txt") or not file.is_file():
         return suffix in TABLES
@@ -93,65 +93,72 @@ def is_table(file: Path) -> bool:
         return b'"blocks"' not in file.read_bytes().replace(b"\0", b"")
     with file.open("rb") as opened:
         start = opened.read(5000).replace(b"\0", b"").decode("latin-1")
-    cells = re.findall(r"(?:^|[\t,;])([^\t,;#\r\n]+)(?=[\t,;#\r\n]|$)", start, re.M)
-    return "\t" in start and any(map(names_image, cells))
+    lines = [re.split(r"[\t,;|#]", line) for line in start.splitlines() if line.strip()]
+    rows = [cells for cells in lines if len(cells) > 1 and any(map(names_image, cells))]
+    headed = any(len(set(match_columns(cells, {}).values())) > 1 for cells in lines[:1])
+    return headed or 2 * len(rows) > len(lines) or bool(rows and "\t" in start)
 
 
-def read_story(file: Path, encoding: str | None) -> Document:
-    if file.suffix.lower() != ".txt":
-        return Document(file, read_page(file))
-    text = read_text(file, encoding).strip()
-    parts = re.split(r"\n\s*\n", text) if re.search(r"\n\s*\n", text) else text.split("\n")
-    paragraphs = list(filter(None, map(squeeze, parts)))
-    if not paragraphs:
-        raise BadPage(file, "empty", "check that it is the right file")
-    titled = len(paragraphs) > 1 and len(paragraphs[0]) < 200 and paragraphs[0][-1] != "."
-    title = paragraphs.pop(0) if titled else ""
-    return Document(file, Article(file.stem, "test", title, tuple(paragraphs)))
-
-
-def read_folder(folder: Path, story: Document | None, encoding: str | None) -> list[Document]:
-    """Its pages, and the pictures that none of them shows. a.txt is the caption of a.jpg."""
-    images = [path for path in images_below(folder, set()) if not path.name.startswith(".")]
+def read_folder(
+    folder: Path, story: Document | None, columns: Mapping[str, str], encoding: str | None
+) -> list[Document]:
+    """Its pages, and the pictures that none of them shows. Any other file is named."""
     texts: dict[Path, None] = {}
     with suppress(UserError):  # it has none
-        texts = dict.fromkeys(find_pages(folder, TEXTS).values())
+        texts = dict.fromkeys(find_pages(folder, TEXTS, name_others=False).values())
+    saved = {f"{file.stem}_files" for file in texts}  # a browser's copies of a page's furniture
+    files = [
+        f for f in files_below(folder, set()) if f.name[0] != "." and f.parent.name not in saved
+    ]
+    images = [file for file in files if names_image(file.name)]
+    others = sorted(set(files).difference(images, texts))
+
     pictures = []
     for image in sorted(images, key=natural_order):
-        beside = (image.with_suffix(".txt"), image.with_name(f"{image.name}.txt"))
-        caption = " ".join(read_text(file, encoding) for file in beside if file in texts)
-        pictures.append(Picture(str(image), squeeze(caption)))
+        caption = " ".join(read_text(file, encoding) for file in sidecars(image) if file in texts)
+        pictures.append(Picture(str(image), caption.replace("\n", " ").strip()))
     for image in images:
-        texts.pop(image.with_suffix(".txt"), None)
-        texts.pop(image.with_name(f"{image.name}.txt"), None)
+        for file in sidecars(image):
+            texts.pop(file, None)
 
-    pages = []
-    for file in texts if story is None else ():
+    pages: list[Document] = []
+    listed: dict[str, Picture] = {}  # by a table such as captions.txt, whose first row counts
+    for file in texts:
         try:
-            pages.append(read_story(file, encoding))
-        except BadPage as error:
-            notice(printable(f"Skipped {file}: {error.reason}."))
+            if is_table(file):
+                rows = read_table(file, file.parent, columns, encoding)
+                listed |= {p.path: p for row in rows[::-1] for p in row.article.pictures}
+            elif not story:
+                pages.append(Document(file, read_story(file, encoding)))
+            elif not file.samefile(story.file):
+                skip(file, f"the folder's pictures go with {story.file}")
+        except (UserError, OSError) as error:
+            skip(file, getattr(error, "reason", str(error)))
     bare = [page for page in pages if not page.article.pictures]
     pages = [page for page in pages if page.article.pictures]
     shown = {p.path for page in [*pages, *filter(None, [story])] for p in page.article.pictures}
-    saved = {f"{file.stem}_files" for file in texts}  # a browser's copies of a page's furniture
-    pictures = [
-        picture
-        for picture in pictures
-        if str((path := Path(picture.path)).resolve()) not in shown
-        and path.parent.name not in saved
-    ]
-    if not (images or pages):
-        raise UserError(f"{folder} holds no picture, and no page with one; check the path")
+    pictures = [listed.get(p.path, p) for p in pictures if os.path.realpath(p.path) not in shown]
     if len(bare) == 1 and pictures:
         pages.append(story := bare.pop())
-    if bare:
-        notice(printable(f"Skipped {len(bare):,} text(s) with no picture, such as {bare[0].file}."))
+    notice_skipped((page.file for page in bare), "a text without a picture")
+    unused = (file for file in others if os.path.realpath(file) not in shown)
+    notice_skipped(unused, "neither an image nor a text (give a table or JSON by name)")
+    if not (images or pages):
+        raise UserError(f"{folder} holds no picture, and no page with one; check the path")
     if story:
         story.loose += pictures
         return pages
     alone = (Document(Path(p.path), Article(Path(p.path).name, "test", "", (p,))) for p in pictures)
     return [*pages, *alone]
+
+
+def sidecars(image: Path) -> tuple[Path, Path]:
+    """a.txt and a.jpg.txt hold the caption of a.jpg."""
+    return image.with_suffix(".txt"), image.with_name(f"{image.name}.txt")
+
+
+def skip(file: Path, reason: str) -> None:
+    notice(printable(f"Skipped {file}: {reason}."))
 
 
 def natural_order(path: Path) -> list[str | int]:

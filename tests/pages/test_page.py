@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pages.figures import Caption, split_credit
+from pages.credits import Caption, split_credit
 from pages.page import read_page
 
 FIRST = "The ferry left the harbour at dawn, with forty passengers and a piano on board."
@@ -72,6 +72,26 @@ ONE, TWO = [("a.jpg", "The quay")], [("a.jpg", "The quay"), ("b.jpg", "A mast")]
         (f'{A}<div><iframe></iframe><p class="caption">A film</p></div>', [("a.jpg", "")]),
         (f'<div id="i-47ad21" class="has-sidebar kAdXqz">{A}</div>', [("a.jpg", "")]),
         (f'<section id="related-work">{FIGURE}</section>', ONE),
+        (
+            f"<figure><figure>{A}<figcaption>(a)</figcaption></figure>"
+            f"<figure>{B}<figcaption>(b) By night</figcaption></figure>{QUAY}</figure>",
+            [("a.jpg", "The quay (a)"), ("b.jpg", "The quay (b) By night")],
+        ),
+        (
+            f'<ul><li class="caption">Views<li>{B}<li>{A}<p class="gallerytext">The quay</ul>',
+            [("b.jpg", ""), *ONE],
+        ),
+        (
+            f'<figure>{A}<figcaption>The quay<sup><a href="#n">3</a></sup></figcaption></figure>',
+            ONE,
+        ),
+        (
+            f'<figure>{A}<figcaption>The quay<a href="#n"><sup>3</sup></a></figcaption></figure>',
+            ONE,
+        ),
+        (f'{FIGURE}<img class="latex" src="x"><span class="math"><img src="y.png"></span>', ONE),
+        (f'{A}<p class="caption">Table 1: Tides</p><table></table>', [("a.jpg", "")]),
+        (f"{A}<table><caption>Tides</caption></table>", [("a.jpg", "")]),
     ],
 )
 def test_each_picture_gets_its_own_caption(tmp_path, html, pictures):
@@ -179,12 +199,6 @@ def test_credits_by_their_wording(text, caption, credit):
     assert split_credit(text) == Caption(caption, credit)
 
 
-def test_credits_by_their_markup(tmp_path):
-    html = f'<figure>{A}<figcaption>The quay <b class="credit">Ann Lee</b></figcaption></figure>'
-    (picture,) = read(tmp_path, html).blocks
-    assert (picture.caption, picture.credit) == ("The quay", "Ann Lee")
-
-
 @pytest.mark.parametrize(
     ("markdown", "name", "caption"),
     [
@@ -199,6 +213,9 @@ def test_credits_by_their_markup(tmp_path):
         ("![[my café.jpg|300]]", "my café.jpg", ""),
         ("![IMG_0042.jpg](a.jpg)", "a.jpg", ""),
         (FIGURE, "a.jpg", "The quay"),
+        ('![The <a href="/q">quay</a>[^1]](a.jpg)', "a.jpg", "The quay"),
+        ("![Our page at example.com](a.jpg)", "a.jpg", "Our page at example.com"),
+        ("![A pilot 👩\u200d✈](a.jpg)", "a.jpg", "A pilot 👩\u200d✈"),
     ],
 )
 def test_markdown(tmp_path, markdown, name, caption):

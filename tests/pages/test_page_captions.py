@@ -98,6 +98,7 @@ def test_captions_that_stand_apart(tmp_path, html):
     "html",
     [
         f"<p>{A}{SAID}</p>",
+        f"{A}<p>{SAID} (Berg 2019)</p>",
         f"<div>{A}<h2>{SAID}</h2></div>",
         f"<div>{A}<blockquote><p>{SAID}</p></blockquote></div>",
         f"<div>{A}<p>{SAID}</p><p>{OTHER}</p></div>",

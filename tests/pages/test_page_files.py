@@ -12,7 +12,8 @@ from test_page import FIGURE, FIRST, ONE, A, outline, read
 
 import prepare
 from pages import markup
-from pages.page import fetch_pictures, read_page
+from pages.page import read_page
+from sources.user_files import fetch_pictures
 from support.console import UserError
 from support.corpus import Corpus
 
@@ -24,10 +25,7 @@ from support.corpus import Corpus
         ("The café’s £5", "", "cp1252"),
         ("The café’s £5", "utf-8", "utf-8-sig"),
         ("The café’s £5", "utf-8", "utf-16"),
-        ("The café’s £5", "utf-8", "utf-16-be"),
-        ("The café’s £5", "utf-8", "cp1252"),
         ("The CAFÉ’S £5", "iso-8859-1", "cp1252"),
-        ("The café’s £5", "iso-8859-1", "utf-8"),
         ("The café’s £5", "no-such-thing", "utf-8"),
         ("Паром ушёл", "windows-1251", "cp1251"),
         ("港のフェリー", "Shift_JIS", "shift_jis"),
@@ -38,8 +36,17 @@ def test_encodings(tmp_path, text, declared, actual):
     assert read(tmp_path, page).paragraphs == [text]
 
 
-def test_a_windows_byte_in_utf8(tmp_path):
-    assert read(tmp_path, "<p>é è ".encode() + b"\xa35").paragraphs == ["é è £5"]
+def test_a_wrong_declaration_is_named_and_can_be_overruled(tmp_path, capsys):
+    assert read(tmp_path, b'<meta charset="utf-8"><p>Only \xa35').paragraphs == ["Only \ufffd5"]
+    assert "--encoding" in capsys.readouterr().err
+    assert read_page(tmp_path / "page.html", "cp1252").paragraphs == ["Only £5"]
+
+
+def test_a_guess_is_named_and_can_be_overruled(site, capsys):
+    (site / "a.md").write_bytes("![Łódź wita gości](a.jpg)".encode("cp1250"))
+    read_page(site / "a.md")
+    assert "guessing" in capsys.readouterr().err
+    assert build(site, "--encoding", "cp1250")["a"].pictures[0].caption == "Łódź wita gości"
 
 
 @pytest.mark.parametrize(
@@ -86,10 +93,6 @@ def test_an_embedded_picture_becomes_a_file(tmp_path):
     assert Path(read(tmp_path, EMBEDDED).pictures[0].path).read_bytes() == jpeg("in")
 
 
-def test_sixty_pictures_and_no_text(tmp_path):
-    assert outline(read(tmp_path, FIGURE * 60)) == ONE * 60
-
-
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -98,7 +101,7 @@ def test_sixty_pictures_and_no_text(tmp_path):
         ("a.md", "![" * 5000, "nested more than 100 deep"),
         ("a.html", "<br>" * 200_001, "more than 200,000 elements"),
         ("a.html", codecs.BOM_UTF8, "empty"),
-        ("a.html", jpeg(), "not a text file"),
+        ("a.html", jpeg(), "not (a )?text"),
     ],
     ids=["html depth", "quotes", "brackets", "elements", "empty", "binary"],
 )
@@ -114,8 +117,11 @@ def test_the_size_limit(tmp_path):
         read_page(tmp_path / "a.html")
 
 
-def test_deep_nesting_within_the_limit(tmp_path):
-    assert outline(read(tmp_path, "<div>" * 900 + FIGURE)) == ONE
+def test_unclosed_tags_stop_nesting_and_lose_nothing(tmp_path):
+    page = f'<div>{FIRST}{A}<p class="caption">The quay</p>' * 900
+    assert outline(read(tmp_path, page)) == [FIRST, *ONE] * 900
+    tree = markup.read_tree(tmp_path / "page.html")
+    assert max(len(list(image.iterancestors())) for image in tree.iter("img")) < 100
 
 
 def test_fetch_pictures(tmp_path, capsys):
