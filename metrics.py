@@ -21,7 +21,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from support import java
+from support import java, scripts
 from support.console import UserError
 from support.sentences import has_words
 
@@ -29,6 +29,7 @@ PROTOCOLS = ("news", "coco")
 COCO_WITHOUT_JAVA = "coco (simple Python tokenizer instead of PTB)"
 MAX_CAPTION_WORDS = 500  # the time of ROUGE-L and METEOR grows with the product of the two
 MAX_REFERENCE_WORDS = 1000
+MAX_MISREAD = 0.1  # of the images; up to here, texts that the tokenizer misreads get only a note
 
 Tokens = Sequence[Hashable]
 Ngram = tuple[Hashable, ...]
@@ -144,7 +145,7 @@ def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict
     """`score` for several systems on the same images; each Java program starts only once."""
     _check(systems, references, protocol)
     check_lengths(systems, references)
-    notes = []
+    notes, written = [], (systems, references)
     try:
         tokenizer = news_tokenize if protocol == "news" else java.ptb_tokenize
         systems, references = _tokenize(systems, references, tokenizer)
@@ -152,9 +153,13 @@ def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict
         systems, references = _tokenize(systems, references, simple_tokenize)
         protocol = COCO_WITHOUT_JAVA
         notes.append(f"The scores are not comparable with published COCO scores: {error}.")
+    notes += check_scripts(*written, references, protocol)
     meteors: list[float | None] = [None] * len(systems)
     try:
-        meteors = [100 * value for value in java.meteor(systems, references)]
+        if 2 * sum(scripts.is_foreign_to_meteor(r[0]) for r in references) > len(references):
+            notes.append("METEOR is missing: it reads only the Latin and Cyrillic scripts.")
+        else:
+            meteors = [100 * value for value in java.meteor(systems, references)]
     except java.JavaError as error:
         notes.append(f"METEOR is missing: {error}.")
     if len(references) == 1:
@@ -227,6 +232,34 @@ def check_lengths(systems: Texts, references: Texts) -> None:
                     f"a {kind} of image {number} has more than {words:,} words or {20 * words:,} "
                     "characters, which is too slow to score; shorten it, or leave it out"
                 )
+
+
+def check_scripts(systems: Texts, references: Texts, tokenized: Texts, protocol: str) -> list[str]:
+    """Refuse what the tokenizer misreads, or return a note if that is little.
+
+    The references decide the language: beside English ones, a foreign caption is simply wrong.
+    """
+    unsplit, damaged = [], []
+    for number, (truths, tokens, *captions) in enumerate(zip(references, tokenized, *systems), 1):
+        if any(map(scripts.is_unspaced, truths)) and any(
+            map(scripts.is_unsplit, truths + captions)
+        ):
+            unsplit.append(number)
+        if any(map(scripts.is_damaged, truths, tokens)):
+            damaged.append(number)
+    other = "try --protocol coco, with Java" if protocol != "coco" else "transliterate the texts"
+    faults = (
+        (damaged, f"the tokenizer of the protocol {protocol} damages the words", other),
+        (unsplit, "no spaces part the words", "segment the captions and the references alike"),
+    )
+    notes = []
+    for images, cause, cure in faults:
+        if images:
+            fault = f"{cause} of {len(images):,} image(s), such as image {images[0]}; {cure}"
+            if len(images) > MAX_MISREAD * len(references):
+                raise UserError(fault)
+            notes.append(f"The scores are slightly off: {fault}.")
+    return notes
 
 
 def _check(systems: Texts, references: Texts, protocol: str) -> None:

@@ -94,6 +94,41 @@ def test_a_reference_that_ptb_deletes_is_refused():
         metrics.score(["a"], [["\U00010400"]], "coco")
 
 
+CHINESE = ["一只 红色 的 小船 停 在 码头", "两只 海鸥 站 在 桅杆 上"]
+UNSPLIT = [text.replace(" ", "") for text in CHINESE]
+THAI = ["แมวนอนบนเตยงในหองนอน", "เรอแดงจอดรมทะเล"]
+HINDI = ["एक लाल नाव किनारे खड़ी है", "दो पक्षी खंभे पर बैठे हैं"]
+
+
+@pytest.mark.parametrize(
+    ("generated", "truths", "cause"),
+    [
+        (UNSPLIT, CHINESE, "no spaces"),
+        (CHINESE, UNSPLIT, "no spaces"),
+        (THAI, THAI, "no spaces"),
+        (HINDI, HINDI, "damages"),
+    ],
+)
+def test_a_script_that_the_tokenizer_misreads_is_refused(no_java, generated, truths, cause):
+    references = [[truth] for truth in truths]
+    with pytest.raises(UserError, match=cause):
+        metrics.score(generated, references, "news")
+    assert metrics.quick_cider(generated, references, "news") >= 0
+    scores = metrics.score(generated + TRUTHS * 7, references + REFERENCES * 7, "news")
+    assert "of 2 image(s)" in scores["notes"][0]
+
+
+def test_segmented_chinese_is_scored_without_meteor():
+    scores = metrics.score(CHINESE, [[truth] for truth in CHINESE], "news")
+    assert (scores["cider"], scores["meteor"]) == (pytest.approx(1000), None)
+
+
+def test_foreign_letters_in_english_are_no_other_language(no_java):
+    truths = ["Oda (小田急電鉄株式会社) sails a red boat at dawn.", "Modi (मोदी) waves.", TRUTHS[2]]
+    scores = metrics.score([*truths[:2], UNSPLIT[0]], [[truth] for truth in truths], "news")
+    assert scores["rouge"] == pytest.approx(200 / 3) and len(scores["notes"]) == 1
+
+
 def test_the_python_tokenizers():
     text = "Nasa’s well-known U.S.\rbase - isn't it?"
     assert metrics.news_tokenize([text]) == ["Nasas wellknown US base  isnt it"]
