@@ -8,16 +8,18 @@ import shutil
 import uuid
 from array import array
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from support import manifest
 from support.console import UserError, notice, printable
 from support.json_lines import blame, json_lines
 from support.quotes import Quotes
+from support.splits import Placing, settle
 
 ARTICLES = "articles.jsonl"
 SPLITS = ("train", "val", "test")
@@ -73,6 +75,36 @@ def split_by_hash(key: str) -> str:
     """75% train, 10% val and 15% test, the same on every machine."""
     bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 100
     return "train" if bucket < 75 else "val" if bucket < 85 else "test"
+
+
+def find_moves(
+    articles: Iterable[Article], hashed: set[str], identify: Callable[[str], str]
+) -> dict[str, Placing]:
+    """Which of the articles that a hash has placed must move. `identify` names a picture's file."""
+    proposed, pictures, given = {}, {}, dict[str, str]()
+    for article in articles if hashed else ():
+        free = []
+        for number, picture in enumerate(article.pictures):
+            name = identify(picture.path) if picture.path else picture.features or picture.url
+            if article.id in hashed and not picture.split:
+                free.append(name or f"{article.id}\n{number}")
+            else:
+                given.setdefault(name, picture.split or article.split)
+        if free:
+            proposed[article.id], pictures[article.id] = article.split, free
+    return settle(proposed, pictures, given)
+
+
+def moved(article: Article, moves: dict[str, Placing]) -> Article:
+    if article.id not in moves:
+        return article
+    split, homes = moves[article.id]
+    own = ("" if home == split else home for home in homes)
+    blocks = tuple(
+        block if isinstance(block, str) or block.split else replace(block, split=next(own))
+        for block in article.blocks
+    )
+    return replace(article, split=split, blocks=blocks)
 
 
 def image_keys(article: Article) -> dict[int, str]:
@@ -189,17 +221,21 @@ class Corpus:
         self.offsets = array("q")
         digest = hashlib.sha256()
         first_line: dict[str, int] = {}
+        hashed: set[str] = set()
         with self.file.open("rb") as file:
             for number, line, record in json_lines(self._lines(file), self.file, CURE):
                 with blame(self.file, number, CURE):
                     name = parse_article(record).id
                     if first_line.setdefault(name, number) != number:
                         raise ValueError(f"line {first_line[name]} has the id {name!r} too")
+                if not _split(record):
+                    hashed.add(name)
                 self.offsets.append(file.tell() - len(line))
                 digest.update(line.removeprefix(b"" if number > 1 else BOM_UTF8).strip())
         if not self.offsets:
             raise UserError(f"{self.file} is empty; it needs one JSON article a line")
         self.fingerprint = digest.hexdigest()[:16]
+        self.moves = find_moves(read_articles(self.file), hashed, os.path.normpath)
 
     def _lines(self, file: IO[bytes]) -> Iterator[bytes]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
@@ -214,11 +250,19 @@ class Corpus:
     def __getitem__(self, index: int) -> Article:
         with self.file.open("rb") as file:
             file.seek(self.offsets[index])
-            return parse_article(next(json_lines(file, self.file))[2])
+            return moved(parse_article(next(json_lines(file, self.file))[2]), self.moves)
 
     def __iter__(self) -> Iterator[Article]:
-        with self.file.open("rb") as file:
-            yield from (parse_article(record) for _, _, record in json_lines(file, self.file))
+        return (moved(article, self.moves) for article in read_articles(self.file))
+
+
+def read_articles(path: Path) -> Iterator[Article]:
+    with path.open("rb") as file:
+        yield from (parse_article(record) for _, _, record in json_lines(file, path))
+
+
+def article_line(article: Article) -> str:
+    return json.dumps(article_record(article), ensure_ascii=False) + "\n"
 
 
 class CorpusWriter:
@@ -227,10 +271,14 @@ class CorpusWriter:
     def __init__(self, folder: Path, file: IO[str]) -> None:
         self.folder, self.file = folder, file
         self.ids: set[str] = set()
+        self.hashed: set[str] = set()
         self.pictures = 0
 
-    def add(self, article: Article) -> None:
-        """Append an article. An empty `split` is decided by a hash of the id."""
+    def add(self, article: Article, key: str = "") -> None:
+        """Append an article. An empty `split` is ours to choose, by a hash of `key` or the id."""
+        hashed = not article.split
+        if hashed and key:
+            article = replace(article, split=split_by_hash(key))
         try:
             article = parse_article(article_record(article))
         except ValueError as error:
@@ -238,8 +286,10 @@ class CorpusWriter:
         if article.id in self.ids:
             raise UserError(f"two articles have the id {article.id!r}; rename or remove one")
         self.ids.add(article.id)
+        if hashed:
+            self.hashed.add(article.id)
         self.pictures += len(article.pictures)
-        line = json.dumps(article_record(article), ensure_ascii=False) + "\n"
+        line = article_line(article)
         if len(line.encode()) > MAX_LINE_BYTES:
             limit = MAX_LINE_BYTES // 10**6
             raise UserError(f"article {article.id!r} is larger than {limit} MB; split it")
@@ -256,9 +306,22 @@ class CorpusWriter:
         shutil.copyfile(source, self.place(relative))
         return relative
 
+    def settle_splits(self) -> None:
+        """Once all is written. Files with the same bytes are one picture, whatever their names."""
+
+        @cache
+        def identify(path: str) -> str:
+            return manifest.digest(self.folder / path) if (self.folder / path).is_file() else path
+
+        path = self.folder / ARTICLES
+        if moves := find_moves(read_articles(path), self.hashed, identify):
+            with path.with_suffix(".new").open("w", encoding="utf-8", newline="\n") as file:
+                file.writelines(article_line(moved(each, moves)) for each in read_articles(path))
+            path.with_suffix(".new").replace(path)
+
 
 def protect_inputs(out: Path, *inputs: object) -> None:
-    """--overwrite deletes the old corpus folder, and with it any input that lies there."""
+    """--overwrite deletes the old corpus's files, which therefore can't be inputs."""
     for path in inputs:
         if isinstance(path, Path) and path.resolve().is_relative_to(out.resolve()):
             raise UserError(f"the input {path} lies in {out}; choose another --out")
@@ -268,12 +331,11 @@ def protect_inputs(out: Path, *inputs: object) -> None:
 def write_corpus(out: Path, overwrite: bool = False) -> Iterator[CorpusWriter]:
     """Build a corpus beside `out` and move it there at the end: it is whole, or not there."""
     out = out.resolve()
-    _check_free(out, overwrite)
+    _old_files(out, overwrite)
     # Every build has a folder of its own in here, so two of them never mix their files.
     work = out.with_name(f".{out.name}.partial")
     shutil.rmtree(work, ignore_errors=True)  # what a killed build left
     staging = work / uuid.uuid4().hex
-    old = staging.with_suffix(".replaced")
     staging.mkdir(parents=True)
     try:
         with (staging / ARTICLES).open("w", encoding="utf-8", newline="\n") as file:
@@ -283,20 +345,44 @@ def write_corpus(out: Path, overwrite: bool = False) -> Iterator[CorpusWriter]:
             raise UserError("no article has a picture, so nothing was written; check the source")
         if not (staging / ARTICLES).is_file():
             raise UserError(f"another build of {out} has started; run one at a time")
-        _check_free(out, overwrite)  # a build can take hours
-        if out.exists():
-            out.rename(old)
-        staging.rename(out)
-        shutil.rmtree(old, ignore_errors=True)
+        writer.settle_splits()
+        manifest.write_manifest(staging, ARTICLES)
+        if old := _old_files(out, overwrite):  # again, as a build can take hours
+            manifest.replace_files(out, staging, ARTICLES, *old)
+        else:
+            with suppress(FileNotFoundError):
+                out.rmdir()
+            staging.rename(out)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
         with suppress(OSError):
             work.rmdir()
 
 
-def _check_free(out: Path, overwrite: bool) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        if not (out / ARTICLES).is_file():
-            raise UserError(f"{out} exists and is not a corpus; choose another --out")
-        if not overwrite:
-            raise UserError(f"{out} holds a corpus; choose another --out, or add --overwrite")
+def _old_files(out: Path, overwrite: bool) -> tuple[list[str], bool] | None:
+    """The files of the corpus at `out`, and whether its manifest proves that we wrote them."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return None
+    files = manifest.read_manifest(out, ARTICLES)
+    if files is None and not (out / ARTICLES).is_file():
+        raise UserError(f"{out} exists and is not a corpus; choose another --out")
+    if not overwrite:
+        raise UserError(f"{out} holds a corpus; choose another --out, or add --overwrite")
+    if files is not None:
+        return files, True
+    files = [ARTICLES]
+    try:
+        with (out / ARTICLES).open("rb") as lines:
+            for line in lines:
+                article = parse_article(json.loads(line))
+                named = [name for p in article.pictures for name in (p.path, p.features) if name]
+                in_place = all(name.startswith(("images/", "features/")) for name in named)
+                if line != article_line(article).encode() or not in_place:
+                    raise ValueError("not as CorpusWriter writes it")
+                files += named
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{out / ARTICLES} was written or changed by hand, so --overwrite leaves it alone; "
+            "choose another --out"
+        ) from error
+    return files, False

@@ -1,5 +1,6 @@
 import json
-from collections import Counter
+import shutil
+from collections import Counter, defaultdict
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from support import corpus
 from support.console import UserError
 from support.corpus import ARTICLES, Article, Corpus, Picture, split_by_hash, write_corpus
+from support.manifest import MANIFEST
 
 PICTURE = Picture("images/é 1.jpg", "A pier.", "Gulls.", "Oda", "u", ((1, 2, 3, 4),), (), "f.npz")
 FIRST = Article("a", "val", "Café", ("Boats\u2028sail.", PICTURE, Picture("2.jpg", split="test")))
@@ -134,16 +136,94 @@ def test_bad_articles_are_not_written(tmp_path, articles, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_corpus_is_replaced_only_when_asked_and_then_wholly(tmp_path):
-    out = tmp_path / "out"
-    write(out, FIRST)
-    (out / "stale.jpg").touch()
-    with pytest.raises(UserError, match="--overwrite"):
+def write_files(out, *names):
+    with write_corpus(out, overwrite=True) as writer:
+        for name in names:
+            writer.place(name).write_text("ours")
+        writer.add(Article("a", "test", "", tuple(map(Picture, names))))
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_overwriting_takes_only_our_own_files(tmp_path, has_manifest):
+    out, mine = (
+        tmp_path / "out",
+        dict.fromkeys(["notes.txt", "run/best.pt", "images/x.jpg"], "mine"),
+    )
+    write_files(out, "images/1.jpg", "images/2/2.jpg")
+    old = contents(out)
+    if not has_manifest:
+        (out / MANIFEST).unlink()
+    (out / "run").mkdir()
+    for name in mine:
+        (out / name).write_text("mine")
+    before = contents(out)
+    with pytest.raises(UserError, match="add --overwrite"):
         write(out, SECOND)
-    assert list(Corpus(out)) == [FIRST]
-    write(out, SECOND, overwrite=True)
-    assert list(Corpus(out)) == [SECOND]
-    assert sorted(tmp_path.rglob("*")) == [out, out / ARTICLES]
+    with pytest.raises(UserError, match="in the way of .*x.jpg"):
+        write_files(out, "images/x.jpg")
+    assert contents(out) == before
+    write_files(out, "images/1.jpg")
+    new = {"images/1.jpg": "ours", ARTICLES: (out / ARTICLES).read_text()}
+    assert contents(out) == mine | new and len(Corpus(out)[0].pictures) == 1
+    assert contents(tmp_path / "out.old1") == ({} if has_manifest else old)
+
+
+def test_overwriting_follows_no_link(tmp_path):
+    write_files(tmp_path / "out", "images/1.jpg")
+    shutil.move(tmp_path / "out/images", tmp_path / "album")
+    (tmp_path / "out/images").symlink_to(tmp_path / "album")
+    write_files(tmp_path / "out", "features/1.npz")
+    assert (tmp_path / "album/1.jpg").is_file()
+
+
+def test_a_corpus_written_by_hand_is_not_overwritten(tmp_path):
+    write(tmp_path, FIRST)
+    read(tmp_path, with_block({"type": "image", "path": "images/1.jpg"}))
+    with pytest.raises(UserError, match="by hand"):
+        write(tmp_path, SECOND, overwrite=True)
+    assert Corpus(tmp_path)[0].id == "c"
+
+
+def splits_by_caption(articles):
+    splits = defaultdict(set)
+    for article in articles:
+        for picture in article.pictures:
+            splits[picture.caption].add(picture.split or article.split)
+    return splits
+
+
+@given(st.lists(st.lists(st.sampled_from("abcdefghij"), min_size=1, max_size=3), min_size=1))
+def test_where_we_choose_no_picture_is_in_two_splits(tmp_path_factory, pictures):
+    out = tmp_path_factory.mktemp("corpus")
+    with write_corpus(out) as writer:
+        for n, names in enumerate([["a"], ["b"], *pictures]):
+            for name in names:  # each article has its own copy
+                writer.place(f"{n}/{name}").write_text(name)
+            blocks = tuple(Picture(f"{n}/{name}", name) for name in names)
+            writer.add(Article(str(n), {0: "val", 1: "test"}.get(n, ""), "", blocks))
+    splits = splits_by_caption(Corpus(out))
+    assert {len(each) for each in splits.values()} == {1}
+    assert (splits["a"], splits["b"]) == ({"val"}, {"test"})
+
+
+def test_articles_that_share_a_picture_go_together_but_a_logo_ties_none(tmp_path):
+    def line(n):
+        names = ["logo", f"own {n}", f"pair {n // 2}"]
+        blocks = [{"type": "image", "path": name, "caption": name} for name in names]
+        return json.dumps({"id": n, "blocks": blocks})
+
+    found = read(tmp_path, "\n".join(map(line, range(120))))
+    splits = splits_by_caption(found)
+    assert {len(each) for each in splits.values()} == {1} and splits["logo"] == {"train"}
+    assert {article.split for article in found} == {"train", "val", "test"}
+    assert all(
+        splits[f"own {n}"] == splits[f"pair {n // 2}"] == {found[n].split} for n in range(120)
+    )
 
 
 def test_other_files_are_never_replaced(tmp_path):
@@ -172,4 +252,4 @@ def test_a_later_build_clears_an_unfinished_one_and_never_mixes_with_it(tmp_path
         write(out, SECOND)
         writer.place("late.jpg").touch()
     assert list(Corpus(out)) == [SECOND]
-    assert sorted(tmp_path.rglob("*")) == [out, out / ARTICLES]
+    assert sorted(tmp_path.rglob("*")) == [out, out / MANIFEST, out / ARTICLES]
