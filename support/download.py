@@ -16,13 +16,16 @@ from typing import Any
 import httpx
 from socksio import SOCKSError
 
-from support.console import UserError, progress
+from support.console import UserError, notice, progress
 from support.images import BadImage, load_image
 
 HEADERS = {"User-Agent": "concaps/1 (image captioning research)", "Accept-Encoding": "identity"}
 MAX_REDIRECTS = 10
 MAX_PAUSE = 120  # seconds, whatever Retry-After asks for
 UNREACHABLE = "host unreachable"
+BUSY = ("HTTP 429", "HTTP 503")
+DOWN = "its host stays down"
+NOT_ASKED = "not asked for"
 PRIVATE = "on this machine or a private network; --allow-private fetches it"
 NAT64 = ipaddress.ip_network("64:ff9b::/96")  # these end in the IPv4 address that they stand for
 
@@ -36,7 +39,9 @@ class Policy:
     timeout: float = 10  # seconds of silence
     deadline: float = 120  # seconds for one file
     max_bytes: int = 50_000_000
-    patience: int = 24  # a host is given up after failing to connect for this many images in a row
+    patience: int = 24  # a host is left alone once so many of its images have failed in a row
+    pauses: tuple[int, ...] = (10, 20, 40, 80)  # times `back_off`, before it is asked again
+    skip_down_hosts: bool = False  # whether a corpus is written without such a host's images
     allow_private: bool = True  # loopback, private and link-local hosts; the commands say no
 
 
@@ -57,8 +62,14 @@ class Host:
 
     def __init__(self, rate: float) -> None:
         self.gap, self.free_at, self.lock = 1 / rate, 0.0, threading.Lock()
-        self.failures = 0
+        self.failures = 0  # in a row
+        self.was_left = False  # in this round, for too many of those
+        self.has_served = False
         self.private: bool | None = None  # until its name is looked up
+
+    def count_failure(self, patience: int) -> None:
+        self.failures += 1
+        self.was_left |= self.failures >= patience
 
     def wait(self) -> None:
         with self.lock:
@@ -101,10 +112,36 @@ def download(urls: Iterable[str], folder: Path, policy: Policy | None = None) ->
     if not wanted:
         return {}
     policy = policy or Policy()
+    failed: dict[str, str] = {}
     with make_client(policy) as client, ThreadPool(policy.connections) as pool:
-        outcomes = pool.imap_unordered(Downloader(client, folder, policy).outcome, wanted)
-        failed = {u: why for u, why in progress(outcomes, desc="images", total=len(wanted)) if why}
-    return {url: failed[url] for url in wanted if url in failed}
+        downloader, waiting, pauses = Downloader(client, folder, policy), wanted, policy.pauses
+        while True:
+            outcomes = pool.imap_unordered(downloader.outcome, waiting)
+            failed.update(progress(outcomes, desc="images", total=len(waiting)))
+            if not all(failed[url] for url in waiting):  # some came, so there is hope
+                pauses = policy.pauses
+            waiting = [url for url in waiting if downloader.may_come_later(url, failed[url])]
+            if not waiting or not pauses:
+                break
+            seconds, pauses = pauses[0] * policy.back_off, pauses[1:]
+            notice(f"{len(waiting):,} image(s) wait for their host; trying again in {seconds:g} s.")
+            time.sleep(seconds)
+            waiting.sort(key=lambda url: failed[url] != NOT_ASKED)  # the others may be the cause
+            for host in downloader.hosts.values():
+                host.failures, host.was_left = 0, False
+    failed |= {url: DOWN for url in waiting if downloader.is_down(url, failed[url])}
+    return {url: failed[url] for url in wanted if failed[url]}
+
+
+def stop_if_down(failures: dict[str, str], links: int, policy: Policy) -> None:
+    """A corpus is not written with a hole where a host's images should be."""
+    away = [url for url, reason in failures.items() if reason in (DOWN, UNREACHABLE, *BUSY)]
+    if (DOWN in failures.values() or 2 * len(away) > links) and not policy.skip_down_hosts:
+        host = httpx.URL(max(away, key=lambda url: failures[url] == DOWN)).host
+        raise UserError(
+            f"{len(away):,} image(s) are on hosts that are down or busy, such as {host}; run the "
+            "same command later, which goes on from here, or add --skip-down-hosts"
+        )
 
 
 def make_client(policy: Policy) -> httpx.Client:
@@ -132,12 +169,15 @@ class Downloader:
         self.client, self.folder, self.policy = client, folder, policy
         self.hosts: dict[bytes, Host] = {}
         self.watch = Watch(policy)
+        self.passing: set[str] = set()  # the addresses whose last failure may pass
 
     def outcome(self, url: str) -> tuple[str, str]:
         """The address, and why it failed: "" if its file is there."""
         target = self.folder / file_name(url)
         part, dead = target.with_suffix(".part"), target.with_suffix(".dead")
+        self.passing.discard(url)
         if target.is_file():
+            self.host(web_address(url)).has_served = True
             return url, ""
         if dead.is_file() and (reason := dead.read_text(encoding="utf-8")):
             return url, reason
@@ -148,6 +188,8 @@ class Downloader:
         except Failure as failure:
             if isinstance(failure, Dead):
                 dead.write_text(str(failure), encoding="utf-8")
+            elif isinstance(failure, Passing):
+                self.passing.add(url)
             return url, str(failure)
         finally:
             part.unlink(missing_ok=True)
@@ -156,14 +198,23 @@ class Downloader:
     def host(self, url: httpx.URL) -> Host:
         return self.hosts.setdefault(url.netloc, Host(self.policy.rate))
 
+    def is_down(self, url: str, reason: str) -> bool:
+        """Not so a host that was never reached and has few images: those are dead links."""
+        host = self.host(web_address(url))
+        return host.was_left or (reason == UNREACHABLE and host.has_served)
+
+    def may_come_later(self, url: str, reason: str) -> bool:
+        return url in self.passing and (reason in BUSY or self.is_down(url, reason))
+
     def fetch_with_retries(self, url: httpx.URL, file: Path) -> None:
-        host, reason = self.host(url), UNREACHABLE
+        host, reason = self.host(url), NOT_ASKED
         for attempt in range(self.policy.attempts):
-            if host.failures >= self.policy.patience:
-                break
+            if host.was_left:
+                raise Passing(reason)
             time.sleep(self.policy.back_off * 2 ** (attempt - 1) if attempt else 0)
             try:
                 self.fetch(url, file)
+                host.failures, host.has_served = 0, True
                 load_image(file)
                 return
             except BadImage as error:
@@ -172,8 +223,13 @@ class Downloader:
                     raise Dead(reason) from error
             except Passing as error:
                 reason = str(error)
-        host.failures += reason == UNREACHABLE
-        raise Failure(reason)
+                if reason in BUSY:  # the host says so of itself, so each request counts
+                    host.count_failure(self.policy.patience)
+            except Failure:  # a refusal is an answer too
+                host.failures = 0
+                raise
+        host.count_failure(self.policy.patience)
+        raise Passing(reason)
 
     def fetch(self, url: httpx.URL, file: Path) -> None:
         """Redirects are followed here, so that each hop is checked and waits for its turn."""
@@ -186,7 +242,6 @@ class Downloader:
                 host.wait()
                 mine.url, mine.end = url, time.monotonic() + left
                 with self.client.stream("GET", url, extensions=traced) as response:
-                    host.failures = 0
                     if response.next_request is None:
                         self.check_status(response, host)
                         self.save(response, file)
@@ -212,7 +267,7 @@ class Downloader:
 
     def check_status(self, response: httpx.Response, host: Host) -> None:
         status, reason = response.status_code, f"HTTP {response.status_code}"
-        if status in (429, 503):
+        if reason in BUSY:
             host.pause(retry_after(response.headers.get("Retry-After", ""), self.policy.back_off))
         if status in (408, 429) or status >= 500:
             raise Passing(reason)

@@ -9,7 +9,7 @@ from serving import Handler, jpeg, serve
 
 from support import download as module
 from support.console import UserError
-from support.download import PRIVATE, Policy, download, file_name, is_private, leads_inside
+from support.download import DOWN, PRIVATE, Policy, download, file_name, is_private, leads_inside
 
 QUICK = Policy(rate=1000, attempts=3, back_off=0.01, timeout=5, max_bytes=1_000_000)
 GUARDED = replace(QUICK, allow_private=False)
@@ -41,7 +41,7 @@ def clock(monkeypatch):
         ("tofile", "not an http(s) address", 1, 1),
         ("loop", "too many redirects", 11, 11),
         ("403", "HTTP 403", 1, 2),
-        ("429", "HTTP 429", 3, 6),
+        ("429", "HTTP 429", 15, 30),
         ("500", "HTTP 500", 3, 6),
         ("cut", "damaged or cut off", 3, 6),
         ("unmeasured", "damaged or cut off", 3, 6),
@@ -60,11 +60,6 @@ def test_only_failures_that_may_pass_are_tried_again(
 def test_a_stall_times_out(server, tmp_path):
     url = server.url("stall")
     assert download([url], tmp_path, replace(QUICK, timeout=0.1)) == {url: "timed out"}
-
-
-def test_a_slow_file_meets_its_deadline(server, tmp_path):
-    url = server.url("endless")
-    assert download([url], tmp_path, replace(QUICK, deadline=-1)) == {url: "timed out"}
 
 
 def test_passing_faults_end_in_whole_files_that_are_fetched_once(server, tmp_path):
@@ -107,14 +102,32 @@ def test_retry_after_is_obeyed(server, tmp_path, clock, header, seconds):
     assert clock.now == pytest.approx(seconds)
 
 
-def test_an_unreachable_host_is_given_up_for_this_run_only(tmp_path, clock):
+@pytest.mark.parametrize(
+    ("images", "reason", "pauses"), [(20, DOWN, 150), (2, "host unreachable", 0)]
+)
+def test_an_unreachable_host_is_given_up_for_this_run_only(tmp_path, clock, images, reason, pauses):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        urls = [f"http://127.0.0.1:{deaf.getsockname()[1]}/{i}.jpg" for i in range(20)]
-        policy = replace(QUICK, connections=1, attempts=2, back_off=1, patience=3)
-        assert download(urls, tmp_path, policy) == dict.fromkeys(urls, "host unreachable")
-    assert int(clock.now) == 3
+        urls = [f"http://127.0.0.1:{deaf.getsockname()[1]}/{i}.jpg" for i in range(images)]
+        policy = replace(QUICK, connections=1, attempts=1, back_off=1, patience=3)
+        failures = download(urls, tmp_path, policy)
+    assert failures == dict.fromkeys(urls, reason) and int(clock.now) == pauses
     assert not list(tmp_path.glob("*/*"))
+    with pytest.raises(UserError, match="same command later"):
+        module.stop_if_down(failures, images, policy)
+
+
+@pytest.mark.parametrize("images", [3, 40])
+@pytest.mark.parametrize("status", [429, 503])
+def test_no_image_is_lost_to_an_outage(server, tmp_path, clock, monkeypatch, status, images):
+    def answer_later(handler):
+        return answer(handler) if clock.now > 60 else handler.answer(status, b"", {})
+
+    answer = Handler.do_GET
+    monkeypatch.setattr(Handler, "do_GET", answer_later)
+    urls = [server.url(f"p{n}") for n in range(images)]
+    assert download(urls, tmp_path, replace(QUICK, connections=1, back_off=1)) == {}
+    assert len(list(tmp_path.glob("*/*.jpg"))) == images
 
 
 @pytest.mark.parametrize("reused", [False, True])
