@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from support import rooms
 from support.console import (
     Parser,
     UserError,
@@ -63,17 +64,19 @@ def make_parser() -> Parser:
     stanford.add_argument("source", type=Path, help="the folder with paragraphs_v1.json")
 
     table = add("table", "your own images and texts: CSV, Excel, JSON, COCO, Karpathy, Flickr")
-    table.add_argument("source", type=Path, help="the file, or a folder with a .txt by each image")
+    table.add_argument("source", type=Path, help="the file, or a folder of images with texts")
     table.add_argument("--join", action="store_true", help="make an image's texts one paragraph")
-    table.add_argument("--encoding", metavar="NAME", help="if not Unicode or Windows-1252")
     for field, meaning in TABLE_FIELDS.items():
         table.add_argument(f"--{field}-column", metavar="HEADER", help=meaning)
 
     pages = add("pages", "your own HTML or Markdown articles with figures")
     pages.add_argument("source", type=Path, help="the folder of articles")
     pages.add_argument("--no-images", action="store_true", help="write the records only")
+    pages.add_argument("--skip-down-hosts", action="store_true", help="do without their images")
     add_allow_private(pages)
 
+    for each in (goodnews, stanford, table, pages):
+        each.add_argument("--encoding", metavar="NAME", help="of the text files; default: a guess")
     for each in (goodnews, nytimes, stanford, table):
         each.add_argument("--images", type=Path, metavar="DIR", help="the folder of image files")
     for each in (stanford, table):
@@ -90,7 +93,6 @@ def make_parser() -> Parser:
 
 
 def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
-    from pages import page
     from sources import goodnews, nytimes, openstax, stanford, table, toy, toy_shop
 
     if args.kind == "toy":
@@ -101,21 +103,25 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
         books = args.out.resolve().with_name("openstax-books")
         openstax.build(writer, args.source or openstax.fetch(books))
     elif args.kind == "goodnews":
-        goodnews.build(writer, args.source, args.images)
+        goodnews.build(writer, args.source, args.images, args.encoding)
     elif args.kind == "nytimes":
         nytimes.build(writer, args.source, args.images)
     elif args.kind == "stanford":
-        stanford.build(writer, args.source, args.images, args.features)
+        stanford.build(writer, args.source, args.images, args.features, args.encoding)
     elif args.kind == "table":
         headers = {field: getattr(args, f"{field}_column") for field in TABLE_FIELDS}
         columns = {field: header for field, header in headers.items() if header}
         given = args.images, args.features, columns, args.encoding, args.join
         table.build(writer, args.source, *given)
     else:
+        from sources.collect import notice_others
+        from sources.user_files import PAGE_SUFFIXES
         from support.download import Policy
 
-        policy = Policy(allow_private=args.allow_private)
-        page.build(writer, args.source, not args.no_images, policy)
+        policy = Policy(allow_private=args.allow_private, skip_down_hosts=args.skip_down_hosts)
+        pages = rooms.find("pages", "reading a page")
+        notice_others(args.source, PAGE_SUFFIXES)
+        pages.build(writer, args.source, not args.no_images, policy, args.encoding)
 
 
 def summarise(args: argparse.Namespace) -> None:
@@ -127,7 +133,9 @@ def summarise(args: argparse.Namespace) -> None:
     articles = further = crossing = usable = captions = descriptions = with_text = 0
     for article in corpus:
         splits = [picture.split or article.split for picture in article.pictures]
-        crossing += len(set(splits)) > 1
+        crossing += (
+            len({s for s, p in zip(splits, article.pictures) if p.caption or p.description}) > 1
+        )
         with_text += bool(article.title or article.paragraphs)
         keys = image_keys(article).values()
         articles += not keys or not seen.issuperset(keys)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sources.files import (
+    files_below,
     image_id,
-    images_below,
     names_image,
+    notice_skipped,
     parse_json,
     read_text,
     spelled,
@@ -22,7 +23,9 @@ from support.console import UserError, notice
 from support.json_lines import json_lines
 from support.tally import Tally
 
-NUMBER = "data set's id"  # the cell by which results and features name an image, if not its file
+NUMBER = "COCO's id"  # the cell by which results and features name an image, if not its file
+IMGID = "Karpathy's id"  # some results use it, and others the file's name
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # Hugging Face's image folders
 TOKEN = re.compile(r"(\S[^\t#]{0,300})#\d+(?:\s+([^\t]*))?")  # 101.jpg#0<tab>A dog runs .
 SPLIT_LIST = re.compile(r"(?:.*[._])?(train|dev|val|test)(?:Images)?\.txt")
 
@@ -80,7 +83,11 @@ def coco_records(whole: dict[str, Any], table: Path) -> Iterator[Record]:
     notice("Reading COCO annotations.")
     listed = whole.get("images")
     entries = object_records(numbered(listed if isinstance(listed, list) else [], "image"), table)
-    images = {spelled(image.get("id")): image for _, image in entries}
+    images: dict[str, dict[str, Any]] = {}
+    for where, image in entries:
+        first = images.setdefault(spelled(image.get("id")), image)
+        if "id" in image and first.get("file_name") != image.get("file_name"):
+            raise UserError(f"{where}: another image has the id {image['id']!r}; give each its own")
     for where, each in object_records(numbered(whole["annotations"], "annotation"), table):
         if "caption" not in each or "image_id" not in each:
             raise UserError(f'{where}: no "caption" or no "image_id"; give a captions_*.json file')
@@ -96,7 +103,8 @@ def karpathy_records(images: list[Any], table: Path) -> Iterator[Record]:
         match image:
             case {"filename": str(name), "sentences": list(sentences), "split": split}:
                 path = f"{image['filepath']}/{name}" if image.get("filepath") else name
-                more = {"split": split, NUMBER: image.get("cocoid", image.get("imgid"))}
+                more = {"split": split, NUMBER: image.get("cocoid")}
+                more[IMGID] = None if "cocoid" in image else image.get("imgid")
                 for each in sentences or [None]:
                     text = each.get("raw") if isinstance(each, dict) else each
                     yield record(where, path, text, **more)
@@ -109,10 +117,10 @@ def is_token_file(text: str) -> bool:
     return bool(first and ("\t" in first[0] or names_image(first[1])))
 
 
-def token_records(text: str, table: Path) -> Iterator[Record]:
+def token_records(text: str, table: Path, encoding: str | None) -> Iterator[Record]:
     """Flickr8k's and Flickr30k's captions. The lists of each split's images lie beside them."""
     notice("Reading a Flickr token file.")
-    splits, unlisted = listed_splits(table.parent), Tally()
+    splits, unlisted = listed_splits(table.parent, encoding), Tally()
     for number, line in enumerate(text.split("\n"), 1):
         where, token = f"{table}, line {number}", TOKEN.fullmatch(line.strip())
         if not token and line.strip():
@@ -132,11 +140,12 @@ def unquoted(text: str) -> str:
     return text[1:-1].replace('""', '"') if whole else text
 
 
-def listed_splits(folder: Path) -> dict[str, str]:
+def listed_splits(folder: Path, encoding: str | None) -> dict[str, str]:
     """By `image_id`, from Flickr_8k.trainImages.txt or train.txt and their companions."""
     splits: dict[str, str] = {}
     for path in sorted(folder.glob("[!.]*.txt")):
-        if (name := SPLIT_LIST.fullmatch(path.name)) and not is_token_file(text := read_text(path)):
+        name = SPLIT_LIST.fullmatch(path.name)
+        if name and not is_token_file(text := read_text(path, encoding)):
             split = split_named(name[1], str(path))
             notice(f"Reading the {split} images from {path.name}.")
             for image in filter(None, map(str.strip, text.split("\n"))):
@@ -145,21 +154,26 @@ def listed_splits(folder: Path) -> dict[str, str]:
     return splits
 
 
+def metadata_files(folder: Path) -> list[Path]:
+    return [file for file in files_below(folder, seen=set()) if file.name.lower() in METADATA]
+
+
 def sidecar_records(folder: Path, encoding: str | None) -> list[Record]:
     """a.jpg has its captions in a.txt or a.jpg.txt, one a line."""
-    records, found = [], False
-    for image in images_below(folder, seen=set()):
-        if image.name.startswith("."):
-            continue
-        names = (name + suffix for name in (image.name, image.stem) for suffix in (".txt", ".TXT"))
-        file = next((path for path in map(image.with_name, names) if path.is_file()), None)
+    files = [file for file in files_below(folder, seen=set()) if not file.name.startswith(".")]
+    texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
+    records, used, bare = [], set(), []
+    for image in (file for file in files if names_image(file.name)):
+        file = texts.get(image) or texts.get(image.with_suffix(""))
         lines = list(filter(str.strip, read_text(file, encoding).split("\n"))) if file else []
-        name = image.relative_to(folder).as_posix()
-        records += [record(str(file or image), name, line) for line in lines or [""]]
-        found |= bool(file)
-    if not found:
+        records += [record(str(file), image.relative_to(folder).as_posix(), t) for t in lines]
+        used |= {image, file}
+        bare += [] if lines else [image]
+    if not records:
         raise UserError(
-            f"{folder} is a folder, and no image in it has a .txt of the same name beside it; "
-            "give the file that holds the captions"
+            f"{folder} is a folder with no metadata.jsonl, and no image in it has a .txt of the "
+            "same name beside it; give the file that holds the captions, or unpack any archives"
         )
+    notice_skipped(bare, "no .txt gives a caption")
+    notice_skipped((f for f in files if f not in used), "neither a known image nor the text of one")
     return records

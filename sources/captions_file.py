@@ -1,5 +1,6 @@
 """Any system's captions, for scoring: with their references, or as COCO results without them."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,49 @@ EXAMPLE = '{"id": "1", "generated": "A dog.", "references": ["A brown dog."]}'
 RESULT = '{"image_id": 1, "caption": "A dog."}'
 
 
-def read_captions(path: Path, table: Path | None = None) -> tuple[list[str], list[list[str]]]:
+class References:
+    """Each image's texts in a table. Results name an image by its id, its path or its file."""
+
+    def __init__(self, table: Path, encoding: str | None) -> None:
+        self.texts: dict[str, list[str]] = defaultdict(list)
+        self.by_number: dict[str, set[str]] = defaultdict(set)
+        self.by_imgid: dict[str, set[str]] = defaultdict(set)
+        self.by_file: dict[str, set[str]] = defaultdict(set)
+        for row in (row for row in read_rows(table, {}, encoding) if row.has_picture):
+            self.texts[row.image].append(row.caption or row.description)
+            self.by_number[row.number].add(row.image)
+            self.by_imgid[row.imgid].add(row.image)
+            for name in (image_id(row.image), row.image.rpartition("/")[2]):
+                self.by_file[name].add(row.image)
+
+    def of(self, name: object) -> list[str]:
+        """Raises ValueError unless `name` fits one image."""
+        key = spelled(name)
+        images = self.by_number[key]
+        if isinstance(name, str) or not images:  # a number is COCO's id, as that format lays down
+            images = (
+                images | self.by_imgid[key] | ({key} if key in self.texts else self.by_file[key])
+            )
+        if not key or not images:
+            raise ValueError(f"the --references have no image {name!r}")
+        if len(images) > 1:
+            first, second, *_ = sorted(images)
+            raise ValueError(
+                f"the id {name!r} is ambiguous, as it fits either {first} or {second}; "
+                "name each image by its file's whole path"
+            )
+        return self.texts[min(images)]
+
+
+def read_captions(
+    path: Path, table: Path | None = None, encoding: str | None = None
+) -> tuple[list[str], list[list[str]]]:
     """The generated captions in the file's order, and their references, there or in `table`."""
     cure = f"write one object for each image, like {RESULT if table else EXAMPLE}"
-    values = json_values(read_text(path), path)
+    values = json_values(read_text(path, encoding), path)
     if not values:
         raise UserError(f"{path} is empty; {cure}")
-    known = read_references(table) if table else None
+    known = References(table, encoding) if table else None
     generated, references = [], []
     first_place: dict[object, str] = {}
     for place, record in values:
@@ -29,19 +66,20 @@ def read_captions(path: Path, table: Path | None = None) -> tuple[list[str], lis
             if name is not None and first_place.setdefault(image, place) != place:
                 raise ValueError(f"{first_place[image]} has the id {name!r} too")
         except ValueError as error:
-            raise UserError(f"{path}, {place}: {error}; {cure}") from error
+            message = str(error) if "; " in str(error) else f"{error}; {cure}"
+            raise UserError(f"{path}, {place}: {message}") from error
         generated.append(caption)
         references.append(truths)
-    if known and (unscored := len(set(map(id, known.values()))) - len(generated)):
+    if known and (unscored := len(known.texts) - len(generated)):
         notice(f"{unscored:,} image(s) of {table} have no caption in {path}, and are not scored.")
     return generated, references
 
 
-def read_placed(path: Path) -> dict[str, tuple[str, str, list[str]]]:
+def read_placed(path: Path, encoding: str | None = None) -> dict[str, tuple[str, str, list[str]]]:
     """Captions of a corpus's pictures, by id: the place in the file, the text, any references."""
     cure = 'write one object for each picture, like {"id": "ARTICLE/0", "generated": "A dog."}'
     found: dict[str, tuple[str, str, list[str]]] = {}
-    for place, record in json_values(read_text(path), path):
+    for place, record in json_values(read_text(path, encoding), path):
         try:
             name, caption, truths = _parse(record, None, optional=True)
             if name is None:
@@ -54,11 +92,11 @@ def read_placed(path: Path) -> dict[str, tuple[str, str, list[str]]]:
     return found
 
 
-def read_drafts(path: Path) -> dict[str, str]:
+def read_drafts(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Texts to re-decode, by `id` and by `image`. What our commands write will do, and COCO's."""
     cure = 'write one object for each image, like {"id": "images/dog.jpg", "generated": "A dog."}'
     named: dict[str, dict[str, str]] = {"id": {}, "image_id": {}, "image": {}}
-    for place, value in json_values(read_text(path), path):
+    for place, value in json_values(read_text(path, encoding), path):
         record = value if isinstance(value, dict) else {}
         text = record.get("generated", record.get("caption"))
         names = [(key, str(record[key])) for key in named if record.get(key) not in (None, "")]
@@ -72,22 +110,8 @@ def read_drafts(path: Path) -> dict[str, str]:
     return named["image"] | named["image_id"] | named["id"]
 
 
-def read_references(table: Path) -> dict[str, list[str]]:
-    """Each image's texts, by its id, by its path, and by its bare name if no other has that."""
-    rows = [row for row in read_rows(table, {}, None) if row.has_picture]
-    texts: dict[str, list[str]] = {}
-    for row in rows:
-        texts.setdefault(row.image, []).append(row.caption or row.description)
-    owners: dict[str, set[str]] = {}
-    for image in texts:
-        for name in (image_id(image), image.rpartition("/")[2]):
-            owners.setdefault(name, set()).add(image)
-    bare = {name: texts[min(images)] for name, images in owners.items() if len(images) == 1}
-    return bare | texts | {row.number: texts[row.image] for row in rows if row.number}
-
-
 def _parse(
-    record: Any, known: dict[str, list[str]] | None, optional: bool = False
+    record: Any, known: References | None, optional: bool = False
 ) -> tuple[str | None, str, list[str]]:
     """One image's id, caption and (`optional`) references. Raises ValueError with the cause."""
     if not isinstance(record, dict):
@@ -97,9 +121,7 @@ def _parse(
     name = record.get("image_id", record.get("id")) if known else record.get("id")
     field = "caption" if known and "generated" not in record else "generated"
     if known:
-        if spelled(name) not in known:
-            raise ValueError(f"the --references have no image {name!r}")
-        record = record | {"references": known[spelled(name)]}
+        record = record | {"references": known.of(name)}
     for key in [field] if optional else [field, "references"]:
         if key not in record:
             raise ValueError(f'there is no "{key}"')

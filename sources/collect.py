@@ -18,13 +18,14 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import TypeVar
 from urllib.parse import unquote
 
-from sources.files import ImageFolder
+from sources.files import IMAGE_SUFFIXES, ImageFolder, notice_skipped
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
-from support.download import Policy, download, file_name
+from support.download import Policy, download, file_name, stop_if_down
 from support.tally import Tally
 
 T = TypeVar("T")
+ASSETS = {".css", ".js", ".map", ".ico", ".woff", ".woff2", ".ttf", ".svg"}
 
 
 class BadPage(UserError):
@@ -35,17 +36,25 @@ class BadPage(UserError):
         self.reason = reason
 
 
-def find_pages(folder: Path, suffixes: set[str]) -> dict[str, Path]:
-    """The pages below `folder` by id: the relative path, with its suffix only where two clash."""
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder; give the folder that holds the pages")
-    pages = []
+def site_files(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         # A browser saves a page's frames and adverts in NAME_files, beside NAME.html.
         saved = {name.rpartition(".")[0] + "_files" for name in files} | {"node_modules"}
         folders[:] = [name for name in folders if not name.startswith(".") and name not in saved]
-        paths = (Path(parent, name) for name in files if not name.startswith("."))
-        pages += [path.relative_to(folder) for path in paths if path.suffix.lower() in suffixes]
+        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+
+
+def notice_others(folder: Path, suffixes: set[str]) -> None:
+    """Name the files that are neither pages nor what pages are built from."""
+    known = suffixes | IMAGE_SUFFIXES | ASSETS
+    notice_skipped((f for f in site_files(folder) if f.suffix.lower() not in known), "not a page")
+
+
+def find_pages(folder: Path, suffixes: set[str]) -> dict[str, Path]:
+    """The pages below `folder` by id: the relative path, with its suffix only where two clash."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder; give the folder that holds the pages")
+    pages = [f.relative_to(folder) for f in site_files(folder) if f.suffix.lower() in suffixes]
     if not pages:
         kinds = ", ".join(sorted(suffixes))
         raise UserError(f"{folder} has no page ({kinds}); give the folder that holds the pages")
@@ -112,8 +121,11 @@ def add_articles(
     folder: Path,
     images: bool = True,
     policy: Policy | None = None,
+    keep_splits: bool = False,
 ) -> None:
     """Write the articles with their pictures' files. Local files must lie within `folder`."""
+    if not keep_splits:  # pages come with none, so the writer chooses
+        articles = (replace(article, split="") for article in articles)
     store = PictureStore(writer, folder.resolve())
     if not images:
         for article in articles:
@@ -126,6 +138,7 @@ def add_articles(
             urls += [p.url for p in article.pictures if p.url and not is_embedded(p)]
             count += 1
         store.failures = download(urls, store.downloads, policy)
+        stop_if_down(store.failures, len(set(urls)), policy or Policy())
         waiting.seek(0)
         for _ in range(count):
             writer.add(with_pictures(pickle.load(waiting), store.keep))

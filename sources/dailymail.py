@@ -1,45 +1,77 @@
-"""DM800K (ConCaps §4): the pictures, captions and text of Hermann et al.'s Daily Mail pages."""
+"""The Daily Mail's markup, from 2011 on, and the lists of Hermann et al.'s splits."""
 
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urljoin
 
-from lxml.html import HtmlElement
+from lxml import etree
+from lxml.html import HtmlElement, HTMLParser
 
-from pages import layout
-from pages.addresses import base_address, locate, page_address
-from pages.blocks import read_blocks
-from pages.markup import HTML_SUFFIXES, BadPage, read_tree
-from sources import collect
-from sources.files import read_text, split_named
-from support.console import UserError, notice
-from support.corpus import Article, CorpusWriter, split_by_hash
-from support.download import Policy
-from support.tally import Tally
+from sources.collect import BadPage
+from sources.files import decoded, read_text, split_named
+from support.console import UserError
+from support.corpus import Article, Picture
+from support.quotes import QUOTED_WORDS
+from support.sentences import sentences
 
 SITE = "https://www.dailymail.co.uk/"
+SUFFIXES = {".html", ".htm", ".xhtml", ".shtml"}
+MAX_BYTES = 50_000_000
 URL_LIST = re.compile(r"(?:dailymail_)?wayback_(training|validation|test)_urls\.txt")
 ARTICLE_NUMBER = re.compile(r"\barticle-\d+")
 
 BODY = "//*[@id='js-article-text'] | //div[contains(concat(' ', @class, ' '), ' article-text ')]"
-# What only the Mail's markup has: modules, video players, embedded posts, and everything below.
+ADDRESS = "string(//link[@rel='canonical']/@href | //meta[@property='og:url']/@content)"
+CAPTIONS = ".//*[contains(@class, 'imageCaption')]"
+NO_TEXT = ("script", "style", "template", "svg", "iframe", "form", "button", "video", "audio")
+BLOCKS = {"p", "div", "li", "tr", "blockquote", "h1", "h2", "h3", "h4", "h5", "h6"}
+# By class or id. What leads to other stories, and then what may yet hold a captioned picture.
+ELSEWHERE = re.compile(r"related|reader-comments|taboola|most-(read|watched)")
 MODULE = re.compile(
     r"column-content|moduleFull|moduleHalf|mol-video|vjs-|video-item|rotator|articleIconLinks"
-    r"|articleTopicsRow|external-source-links|topcommenter|rc-title|count-(number|text)|twitter-tweet"
-    r"|instagram-media|mol-embed|fff-|puff"
+    r"|articleTopicsRow|external-source-links|topcommenter|rc-title|count-(number|text)|fff-|puff"
+    r"|twitter-tweet|instagram-media|mol-embed|adHolder|ad-slot|byline|digg-button|shareArticles"
 )
 OLD_BYLINE = ".//p[.//a[@class='author'] or .//*[contains(@class, 'article-timestamp')]]"
 # The bullets under the headline sum the article up; they are no part of Hermann's text either.
 SUMMARY = "following-sibling::ul[not(preceding-sibling::p[normalize-space()])]"
+SIGNPOST = re.compile(r"scroll down for .{0,30}|advertisement|(read more|related)(:.*)?", re.I)
+
+
+class Page(NamedTuple):
+    article: Article  # with its captioned pictures only, and no split yet
+    address: str  # where it was published, if it says so
+    encoding: str
+
+
+def read_page(path: Path, encoding: str | None = None) -> Page:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise BadPage(path, f"larger than {MAX_BYTES // 10**6} MB", "save the article alone")
+        data = path.read_bytes()
+    except OSError as error:
+        raise BadPage(path, "can't be opened", "check its permissions") from error
+    try:
+        text, encoding = decoded(data, path, encoding, quiet=True)
+    except UserError as error:
+        raise BadPage(path, "not text in the --encoding", "name the right one") from error
+    parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
+    root = etree.fromstring(text.encode(errors="replace"), parser) if text.strip() else None
+    if root is None or (body := find_body(root)) is None:
+        raise BadPage(path, "not a Daily Mail article", "use prepare.py pages for other sites")
+    address, title = root.xpath(ADDRESS).strip(), clear_body(root, body)
+    blocks = without_captions(list(read_blocks(body, address if "://" in address else SITE)))
+    return Page(Article(path.stem, "", title, blocks), address, encoding)
 
 
 def find_article(root: HtmlElement) -> tuple[str, HtmlElement] | None:
-    """The headline and the cleared body, if the page has the Mail's layout."""
+    """The headline and the cleared body, if a page of any site turns out to be the Mail's."""
     body = find_body(root)
     if body is None or not (
-        body.get("id") == "js-article-text" or "dailymail" in page_address(root)
+        body.get("id") == "js-article-text" or "dailymail" in root.xpath(ADDRESS)
     ):
         return None
     return clear_body(root, body), body
@@ -52,33 +84,97 @@ def find_body(root: HtmlElement) -> HtmlElement | None:
 
 def clear_body(root: HtmlElement, body: HtmlElement) -> str:
     """Erase all but the article's text and pictures, and return the headline."""
-    title = layout.page_title(root)
-    unwanted = [*body.iter(*layout.NO_TEXT), *body.xpath(OLD_BYLINE)]
+    title = root.xpath("normalize-space(//title)").partition(" | ")[0]
+    unwanted = [*body.iter(*NO_TEXT), *body.xpath(OLD_BYLINE)]
     for element in body.iterdescendants():
-        if MODULE.search(f"{element.get('class', '')} {element.get('id', '')}"):
-            unwanted += [element] if not element.xpath(".//*[@class='imageCaption']") else []
+        name = f"{element.get('class', '')} {element.get('id', '')}"
+        if ELSEWHERE.search(name) or (MODULE.search(name) and not element.xpath(CAPTIONS)):
+            unwanted.append(element)
     for headline in body.xpath("./h2 | .//h1")[:1]:
-        title = layout.text_of(headline) or title
+        title = text_of(headline) or title
         unwanted += [headline, *headline.xpath(SUMMARY)]
     for element in unwanted:
-        layout.erase(element)
-    layout.remove_furniture(body, {body, *body.xpath(".//*[@itemprop='articleBody']")})
+        element.clear(keep_tail=True)
     return title
 
 
-def read_article(path: Path) -> tuple[Article, str]:
-    """The article, with its captioned pictures only, and the address it was published at."""
-    root = read_tree(path)
-    body = find_body(root)
-    if body is None:
-        raise BadPage(path, "not a Daily Mail article", "use prepare.py pages for other sites")
-    base, title = base_address(root) or SITE, clear_body(root, body)
-    blocks = tuple(
-        block if isinstance(block, str) else locate(block, path, base)
-        for block in read_blocks(body)
-        if isinstance(block, str) or block.caption
-    )
-    return Article(path.stem, "", title, blocks), page_address(root)
+def read_blocks(body: HtmlElement, base: str) -> Iterator[str | Picture]:
+    """Paragraphs and captioned pictures, in reading order."""
+    captions, line = set(body.xpath(CAPTIONS)), ""
+    walk = etree.iterwalk(body, events=("start", "end"))
+    for event, element in walk:
+        if element.tag in BLOCKS or element is body or ends_paragraph(element):
+            if (text := tidy(line)) and not SIGNPOST.fullmatch(text):
+                yield text
+            line = ""
+        if event == "end":
+            line += element.tail or ""
+        elif element in captions:
+            walk.skip_subtree()
+            if caption := text_of(element):
+                yield from (Picture(caption=caption, url=url) for url in urls_of(element, base))
+        elif element.tag == "noscript":
+            walk.skip_subtree()
+        else:
+            is_later_cell = element.tag in ("td", "th") and line.strip()
+            line = line.rstrip() + ", " if is_later_cell else line + " " * (element.tag == "br")
+            line += element.text or ""
+
+
+def ends_paragraph(element: HtmlElement) -> bool:
+    """The second of two line breaks."""
+    before = element.getprevious() if element.tag == "br" else None
+    return before is not None and before.tag == "br" and not (before.tail or "").strip()
+
+
+def urls_of(caption: HtmlElement, base: str) -> list[str]:
+    """A caption closes the box of its pictures, or in old pages follows it."""
+    boxes: list[HtmlElement] = []
+    for before in caption.itersiblings(preceding=True):
+        if before.xpath("self::p[normalize-space()]") or before.xpath(CAPTIONS):
+            break
+        boxes.insert(0, before)
+        if "artsplitter" in before.get("class", "").lower():
+            break
+    images = (image for box in boxes for image in box.iter("img"))
+    given = ((image.get("data-src") or image.get("src", "")).strip() for image in images)
+    try:  # <noscript> repeats each picture, and data: is a blank that a script would replace
+        urls = [urljoin(base, url) for url in given if url and not url.startswith("data:")]
+    except ValueError:
+        return []
+    return list(dict.fromkeys(urls))
+
+
+def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
+    """The Mail copies sentences into its captions. A model must not find them in the text."""
+    captions = {block.caption.rstrip(".") for block in blocks if isinstance(block, Picture)}
+    text = " ".join(block for block in blocks if isinstance(block, str))
+    for caption in sorted(captions, key=lambda caption: (-len(caption), caption)):
+        if len(caption.split()) >= QUOTED_WORDS:  # it may run over several paragraphs
+            text = text.replace(caption, "\0" * len(caption))
+    kept, start = list[str | Picture](), 0
+    for block in blocks:
+        if isinstance(block, Picture):
+            kept.append(block)
+            continue
+        own = []
+        for sentence in sentences(block):
+            if "\0" not in text[start : start + len(sentence)]:
+                own.append(sentence)
+            start += len(sentence) + 1
+        if own and block.rstrip(".") not in captions:
+            kept.append(" ".join(own))
+    return tuple(kept)
+
+
+def text_of(element: HtmlElement) -> str:
+    parts = element.xpath(".//text() | .//br")
+    return tidy("".join(part if isinstance(part, str) else " " for part in parts))
+
+
+def tidy(text: str) -> str:
+    """Single spaces, and no control or zero-width characters."""
+    return " ".join(re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text).split())
 
 
 def find_url_lists(downloads: Path, given: Path | None) -> list[Path]:
@@ -97,12 +193,12 @@ def find_url_lists(downloads: Path, given: Path | None) -> list[Path]:
     return []
 
 
-def read_splits(lists: list[Path]) -> dict[str, str]:
+def read_splits(lists: list[Path], encoding: str | None = None) -> dict[str, str]:
     """The split by the SHA-1 of each address, which names its file, and by its article number."""
     splits: dict[str, str] = {}
     for path in lists:
         split = split_named(path.name.split("_")[-2], str(path))
-        for url in read_text(path).split():
+        for url in read_text(path, encoding).split():
             splits[hashlib.sha1(url.encode()).hexdigest()] = split
             for number in ARTICLE_NUMBER.findall(url)[:1]:
                 if split != "train" or number not in splits:
@@ -110,52 +206,8 @@ def read_splits(lists: list[Path]) -> dict[str, str]:
     return splits
 
 
-def listed_split(splits: dict[str, str], stem: str, address: str) -> str:
-    keys = (stem, *ARTICLE_NUMBER.findall(address)[:1], *ARTICLE_NUMBER.findall(stem))
+def listed_split(splits: dict[str, str], page: Page) -> str:
+    """The page's split, or "" if no list has it."""
+    stem = page.article.id.rpartition("/")[2]
+    keys = (stem, *ARTICLE_NUMBER.findall(page.address)[:1], *ARTICLE_NUMBER.findall(stem))
     return next((splits[key] for key in keys if key in splits), "")
-
-
-def build(
-    writer: CorpusWriter,
-    downloads: Path,
-    url_lists: Path | None = None,
-    images: bool = True,
-    max_images: int = 10,
-    workers: int | None = None,
-    policy: Policy | None = None,
-) -> None:
-    """Keep the articles with 1 to `max_images` captioned pictures; 0 lifts the limit."""
-    pages, skipped = collect.find_pages(downloads, HTML_SUFFIXES), Tally()
-    splits = read_splits(find_url_lists(downloads, url_lists))
-
-    def selected() -> Iterator[Article]:
-        unlisted, listed = [], 0
-        for name, (article, address) in collect.read_pages(pages, read_article, skipped, workers):
-            if not article.pictures:
-                skipped.add("no captioned picture", pages[name].name)
-            elif 0 < max_images < len(article.pictures):
-                skipped.add(f"more pictures than --max-images {max_images}", pages[name].name)
-            elif split := listed_split(splits, pages[name].stem, address):
-                listed += 1
-                yield replace(article, id=name, split=split)
-            elif splits:  # its split depends on whether any article is listed
-                unlisted.append(replace(article, id=name))
-            else:
-                yield replace(article, id=name, split=split_by_hash(name))
-        if skipped.total() == len(pages):
-            raise UserError(
-                f"no usable page in {downloads}: {', '.join(skipped.lines())}; "
-                "give a folder of Daily Mail articles, or use prepare.py pages for other sites"
-            )
-        skipped.report("Pages left out")
-        if unlisted and listed:  # the official val and test sets stay as they are
-            notice(f"{len(unlisted):,} article(s) are in no URL list, and go to train.")
-        elif not listed:
-            cause = (
-                "No article is in the URL lists" if splits else "Found no URL lists (--url-lists)"
-            )
-            notice(f"{cause}, so a hash of each id decides: these are not the paper's splits.")
-        for article in unlisted:
-            yield replace(article, split="train" if listed else split_by_hash(article.id))
-
-    collect.add_articles(writer, selected(), downloads, images, policy)

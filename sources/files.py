@@ -3,11 +3,12 @@
 # ruff: noqa: PTH112, PTH113
 
 import json
+import math
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from os.path import isdir, isfile  # pathlib's raise on an overlong name or a locked folder
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from support.console import UserError, notice
+from support.console import UserError, notice, printable
 from support.corpus import ARTICLES, CorpusWriter
 from support.images import BadImage, load_image
 from support.json_lines import blame
@@ -23,49 +24,71 @@ from support.tally import Tally
 
 MAX_TEXT_BYTES = 4_000_000_000
 LINE_END = re.compile(r"\r\n|\r|\n")  # not splitlines(): a JSON string may hold U+2028
-UTF8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}")  # é, £, ’ and the like
 # Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
-PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")  # zip, xls, gzip, Parquet
+PACKED = (
+    *(b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"),  # zip, xls...
+    *(
+        b"\x1f\x8b",
+        b"BZh9",
+        b"\xfd7zXZ",
+        b"\x28\xb5\x2f\xfd",
+        b"7z\xbc\xaf",
+        b"Rar!\x1a",
+    ),  # gzip...
+    *(b"SQLite format 3\0", b"\x89HDF"),
+)
 SPLIT_NAMES = {
     "train": ("train", "training", "restval"),
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
-IMAGE_SUFFIXES |= {".heic", ".heif"}
+IMAGE_SUFFIXES |= {".heic", ".heif", ".hif", ".jfif", ".jpe", ".mpo", ".jp2", ".ppm", ".pgm"}
+MAX_NAMED = 20
+
+Index = dict[tuple[str, ...], list[str]]
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """The whole file, with every kind of line end turned into a line feed."""
     if not path.is_file():
         raise UserError(f"cannot read {path}, which is not a file; check the path")
+    with path.open("rb") as file:
+        head = file.read(262)
+    if head.startswith(PACKED) or head.endswith(b"\0ustar"):  # the latter is a tar file
+        raise UserError(
+            f"{path} is a workbook, a database or an archive; save it as CSV or .xlsx, or unpack "
+            "it and give the folder"
+        )
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 10**9} GB; use a part of it")
-    data = path.read_bytes()
-    if data.startswith(PACKED):
-        raise UserError(
-            f"{path} is a workbook or an archive; save it as CSV or .xlsx, or unpack it"
-        )
-    text, _ = decoded(data, path, encoding)
+    text, _ = decoded(path.read_bytes(), path, encoding)
     return LINE_END.sub("\n", text) if "\r" in text else text
 
 
-def decoded(data: bytes, name: object, encoding: str | None = None) -> tuple[str, str]:
-    """The text, without a byte-order mark, and its encoding. Messages call the bytes `name`."""
+def decoded(
+    data: bytes, name: object, encoding: str | None = None, *, quiet: bool = False
+) -> tuple[str, str]:
+    """The text, without a byte-order mark, and its encoding. Messages call the bytes `name`.
+
+    A `quiet` caller reports the guesses itself, for many files at once.
+    """
     if not encoding:
         matches = from_bytes(
             data,
             cp_isolation=ENCODINGS,
-            threshold=2,  # a table is no prose, and may look like noise
+            threshold=math.inf,  # a table is no prose, and may look like noise
             preemptive_behaviour=False,
         )
-        # The likeliest comes first, but bytes that are valid UTF-8 are hardly ever anything else.
-        match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
+        # The likeliest comes first, but a text that is valid UTF-8 is hardly ever anything else.
+        match = max(
+            matches, key=lambda m: m.encoding == "utf_8" and "\0" not in str(m), default=None
+        )
         if match is None:
             raise UserError(f"{name} is not text in a usual encoding; name its own with --encoding")
-        encoding = match.encoding
-        if encoding != "utf_8" and not match.bom:
+        encoding = min(match.could_be_from_charset, key=ENCODINGS.index)  # they give one text
+        if encoding != "utf_8" and not match.bom and not quiet:
             notice(f"{name} is not UTF-8; guessing {encoding}. If that is wrong, give --encoding.")
     try:
         return data.decode(encoding).lstrip("\ufeff"), encoding
@@ -78,28 +101,14 @@ def decoded(data: bytes, name: object, encoding: str | None = None) -> tuple[str
         ) from error
 
 
-def best_encoding(data: bytes, code_page: str = "cp1252") -> str | None:
-    """Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese."""
-    choices = ["utf_16_le", "utf_16_be"] if b"\0" in data[:2] else ["utf_8", code_page]
-    matches = from_bytes(
-        data,
-        threshold=float("inf"),  # a table is no prose, and may look like noise
-        cp_isolation=["utf_16", "utf_32", *choices],
-        cp_exclusion=["cp1252"] if data.isascii() or UTF8_SIGNS.search(data) else [],
-        preemptive_behaviour=False,
-    )
-    match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
-    return match.encoding if match else None
-
-
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     """Decode `text`, which starts at `first_line` of the file `path`."""
     with blame(path, first_line):
         return json.loads(text, strict=False)
 
 
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+def read_json(path: Path, encoding: str | None = None) -> Any:
+    return parse_json(read_text(path, encoding), path)
 
 
 def split_named(name: object, where: str) -> str:
@@ -133,16 +142,30 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def images_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Follows links, each folder once. Hidden folders and corpora hold copies, and are skipped."""
     if folder.resolve() in seen or not os.access(folder, os.R_OK | os.X_OK):
         return
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
+        if not isdir(path):
             yield path
-        elif path.name[0] != "." and isdir(path) and not isfile(path / ARTICLES):
-            yield from images_below(path, seen)
+        elif path.name[0] != "." and not isfile(path / ARTICLES):
+            yield from files_below(path, seen)
+
+
+def images_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    return (path for path in files_below(folder, seen) if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def notice_skipped(files: Iterable[Path], reason: str) -> None:
+    """Names them, or if they are many, some of each kind."""
+    kinds = defaultdict(list)
+    for file in files:
+        kinds[file.suffix.lower()].append(printable(str(file)))
+    for names in kinds.values():
+        more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+        notice(f"Skipped, as {reason}: {', '.join(names[:MAX_NAMED])}{more}.")
 
 
 class ImageFolder:
@@ -174,25 +197,27 @@ class ImageFolder:
         """The file at that path, or else the only one whose path ends in the same way."""
         if isfile(folder / name):
             return folder / name
-        wanted = PurePosixPath(fold(name))
-        found = []
-        for relative in self.index.get(image_id(wanted.name), []):
-            path = PurePosixPath(fold(relative))
-            same_folders = all(a == b for a, b in zip(path.parts[-2::-1], wanted.parts[-2::-1]))
-            if same_folders and wanted.name in (path.name, path.stem):
-                found.append(folder / relative)
+        wanted = PurePosixPath(fold(name)).parts
+        by_end, by_whole = self.index
+        found = by_end.get(wanted, [])[:2]  # the name says less than the file's path, or more
+        found += [path for n in range(1, len(wanted)) for path in by_whole.get(wanted[n:], [])]
         if len(found) != 1:
             raise BadImage("several files have that name" if found else "missing file")
-        return found[0]
+        return folder / found[0]
 
     @cached_property
-    def index(self) -> dict[str, list[str]]:
-        """The relative path of every image below the folder, by `image_id`."""
+    def index(self) -> tuple[Index, Index]:
+        """The images below the folder, by each end of their paths and by their whole paths."""
         assert self.folder is not None
-        index = defaultdict(list)
-        for path in images_below(self.folder, seen=set()):
-            index[image_id(fold(path.name))].append(path.relative_to(self.folder).as_posix())
-        return index
+        by_end, by_whole = defaultdict(list), defaultdict(list)
+        for file in images_below(self.folder, seen=set()):
+            relative = file.relative_to(self.folder).as_posix()
+            path = PurePosixPath(fold(relative))
+            for parts in (path.parts, path.with_suffix("").parts):
+                by_whole[parts].append(relative)
+                for n in range(len(parts)):
+                    by_end[parts[n:]].append(relative)
+        return by_end, by_whole
 
     def free_name(self, source: Path) -> str:
         """Files of the same name from different folders go to images/, images/2/, images/3/..."""

@@ -20,7 +20,9 @@ SPLIT_FILE = "img_splits.json"
 URL_FILES = ("img_urls.json", "image_urls.json")
 
 
-def build(writer: CorpusWriter, source: Path, images: Path | None = None) -> None:
+def build(
+    writer: CorpusWriter, source: Path, images: Path | None = None, encoding: str | None = None
+) -> None:
     """`source` is the articles' file or its folder; `images` defaults to images/ beside it."""
     file = source if source.is_file() else first_file(source, ARTICLE_FILES)
     if file is None:
@@ -28,11 +30,11 @@ def build(writer: CorpusWriter, source: Path, images: Path | None = None) -> Non
     if images is None and (file.parent / "images").is_dir():
         images = file.parent / "images"
     folder = ImageFolder(writer, images)
-    splits = read_splits(file.parent / SPLIT_FILE)
-    urls = read_urls(first_file(file.parent, URL_FILES))
+    splits = read_splits(file.parent / SPLIT_FILE, encoding)
+    urls = read_urls(first_file(file.parent, URL_FILES), encoding)
 
     skipped = Tally()
-    for name, record in progress(read_object(file).items(), desc="articles"):
+    for name, record in progress(read_object(file, encoding).items(), desc="articles"):
         title, paragraphs, captions = read_article(record, f"{file}, article {name}")
         pictures = []
         for index, caption in captions.items():
@@ -79,7 +81,7 @@ def clean(caption: str) -> str:
     return " ".join(html.unescape(caption).split())
 
 
-def read_splits(file: Path) -> dict[str, str] | None:
+def read_splits(file: Path, encoding: str | None) -> dict[str, str] | None:
     """The official split of each image, by <article>_<index>."""
     if not file.is_file():
         notice(
@@ -87,19 +89,22 @@ def read_splits(file: Path) -> dict[str, str] | None:
             "its scores can't be compared with published ones."
         )
         return None
-    return {name: split_named(s, f"{file}, image {name}") for name, s in read_object(file).items()}
+    return {
+        name: split_named(s, f"{file}, image {name}")
+        for name, s in read_object(file, encoding).items()
+    }
 
 
-def read_urls(file: Path | None) -> dict[str, str]:
+def read_urls(file: Path | None, encoding: str | None) -> dict[str, str]:
     """The address of each image, by <article>_<index>."""
-    articles = read_object(file) if file else {}
+    articles = read_object(file, encoding) if file else {}
     if not all(isinstance(urls, dict) for urls in articles.values()):
         raise UserError(f"{file} does not give addresses by article and number; remove that file")
     return {f"{name}_{i}": url for name, urls in articles.items() for i, url in urls.items()}
 
 
-def read_object(file: Path) -> dict[str, Any]:
-    content = read_json(file)
+def read_object(file: Path, encoding: str | None) -> dict[str, Any]:
+    content = read_json(file, encoding)
     if not isinstance(content, dict):
         raise UserError(f"{file} is not a JSON object keyed by id; give GoodNews's raw file")
     return content

@@ -35,6 +35,7 @@ MAX_TITLE_ROWS = 50
 MAX_HEADER_CHARACTERS = 20_000
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked
+MAX_COLUMNS, MAX_ROWS = 1000, 2**20  # of a sheet; Excel has no more rows
 LONG_CELL = f"a cell has more than {MAX_CELL_CHARACTERS // 10**6} million characters; shorten it"
 
 Record = tuple[str, dict[str, Any]]  # where it stands in the file, and its cells by header
@@ -107,7 +108,7 @@ def under_headers(
             raise UserError(
                 f"{where}: more cells than the {width} headers; {cure} every column a header"
             )
-        if cells != headers:  # tables joined end to end repeat it
+        if cells[:width] != headers[:width]:  # tables joined end to end repeat it
             yield where, {h: cell for h, cell in zip(headers, cells + [""] * width) if h}
 
 
@@ -198,8 +199,12 @@ def read_workbook(table: Path) -> dict[str, list[Line]]:
 
     def lines(sheet: Any) -> Iterable[Line]:
         sheet.reset_dimensions()  # many writers state them wrongly
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            cells = ["" if value is None else unescape(str(value)).strip() for value in row]
+        rows = sheet.iter_rows(max_row=MAX_ROWS, max_col=MAX_COLUMNS, values_only=True)
+        for number, row in enumerate(rows, 1):
+            cells: list[str] = []
+            values = (each for each in enumerate(row) if each[1] is not None)
+            for column, value in islice(values, len(row) - row.count(None)):  # the rest is padding
+                cells += [""] * (column - len(cells)) + [unescape(str(value)).strip()]
             if any(cells):
                 yield f"{table}, row {number}", cells
 

@@ -12,14 +12,18 @@ PARAGRAPHS = "paragraphs_v1.json"
 
 
 def build(
-    writer: CorpusWriter, source: Path, images: Path | None = None, features: Sequence[Path] = ()
+    writer: CorpusWriter,
+    source: Path,
+    images: Path | None = None,
+    features: Sequence[Path] = (),
+    encoding: str | None = None,
 ) -> None:
     """`source` is paragraphs_v1.json or its folder; the three split files lie beside it."""
     file = source if source.is_file() else source / PARAGRAPHS
     if not file.is_file():
         raise UserError(f"{file} does not exist; give the folder with it and the three split files")
-    paragraphs = read_paragraphs(file)
-    splits = read_splits(file.parent)
+    paragraphs = read_paragraphs(file, encoding)
+    splits = read_splits(file.parent, encoding)
     if unlisted := paragraphs.keys() - splits.keys():
         notice(f"Left out {len(unlisted):,} paragraph(s) that no split file lists.")
     if absent := splits.keys() - paragraphs.keys():
@@ -40,9 +44,9 @@ def build(
     folder.report()
 
 
-def read_paragraphs(file: Path) -> dict[str, tuple[str, str]]:
+def read_paragraphs(file: Path, encoding: str | None) -> dict[str, tuple[str, str]]:
     """Each image's paragraph and address. A repeated id keeps its first, as in the baseline."""
-    records = read_json(file)
+    records = read_json(file, encoding)
     if not isinstance(records, list):
         raise UserError(f"{file} is not a list of paragraphs; give the original {PARAGRAPHS}")
     paragraphs: dict[str, tuple[str, str]] = {}
@@ -61,13 +65,13 @@ def read_paragraphs(file: Path) -> dict[str, tuple[str, str]]:
     return paragraphs
 
 
-def read_splits(folder: Path) -> dict[str, str]:
+def read_splits(folder: Path, encoding: str | None) -> dict[str, str]:
     splits: dict[str, str] = {}
     for split in SPLITS:
         file = folder / f"{split}_split.json"
         if not file.is_file():
             raise UserError(f"{file} does not exist; it comes with {PARAGRAPHS}, put it beside it")
-        ids = read_json(file)
+        ids = read_json(file, encoding)
         if not isinstance(ids, list) or not all(isinstance(name, int | str) for name in ids):
             raise UserError(f"{file} is not a list of image ids; give the original file")
         for name in (str(name).strip() for name in ids):

@@ -11,8 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from sources import bottom_up
-from sources.annotations import NUMBER, is_token_file, json_records, sidecar_records, token_records
-from sources.files import ImageFolder, image_id, names_image, read_text, spelled, split_named
+from sources.annotations import (
+    IMGID,
+    METADATA,
+    NUMBER,
+    is_token_file,
+    json_records,
+    metadata_files,
+    sidecar_records,
+    token_records,
+)
+from sources.files import (
+    SPLIT_NAMES,
+    ImageFolder,
+    image_id,
+    names_image,
+    read_text,
+    spelled,
+    split_named,
+)
 from sources.sheets import (
     LONG_CELL,
     MAX_CELL_CHARACTERS,
@@ -24,7 +41,7 @@ from sources.sheets import (
     missing_column,
 )
 from support.console import UserError, notice, printable, progress
-from support.corpus import Article, CorpusWriter, Picture, notice_outside, split_by_hash
+from support.corpus import Article, CorpusWriter, Picture, notice_outside
 
 MAX_ID_CHARACTERS = 300
 MISSING = re.compile(  # how spreadsheets, pandas, R and databases write an empty cell
@@ -45,7 +62,8 @@ class Row:
     text: tuple[str, ...]
     credit: str
     url: str
-    number: str = ""  # the image's id in a COCO or Karpathy file
+    number: str = ""  # the image's id in COCO
+    imgid: str = ""  # its place in a Karpathy file that has no such ids
 
     @property
     def has_picture(self) -> bool:
@@ -62,7 +80,7 @@ def build(
     join: bool = False,
 ) -> None:
     """`columns` maps fields to the table's headers; `images` defaults to the table's folder."""
-    rows = read_rows(table, columns or {}, encoding)
+    rows = split_by_folder(read_rows(table, columns or {}, encoding), table)
     rows = joined(rows) if join else rows
     folder = ImageFolder(writer, home := images or image_home(table))
     copy = cache(folder.copy)
@@ -71,7 +89,7 @@ def build(
     for name, group in progress(group_rows(rows).items(), desc="articles"):
         key = article_key(group[0])
         split = next((row.split for row in group if row.split), "")
-        split = split or splits.get(key) or split_by_hash(key)
+        split = split or splits.get(key, "")
         blocks: list[str | Picture] = []
         said: set[str] = set()
         for row in group:
@@ -89,7 +107,7 @@ def build(
                 )
                 blocks.append(picture)
         title = next((row.title for row in group if row.title), "")
-        writer.add(Article(name, split, title, tuple(blocks)))
+        writer.add(Article(name, split, title, tuple(blocks)), key)
     folder.report(required=bool(images) or not (stored or any(row.url for row in rows)))
     notice_outside(folder.copied, home, "are copied into the corpus")
 
@@ -102,6 +120,23 @@ def image_home(table: Path) -> Path:
         if table.absolute().parent.name in TEXT_FOLDERS
         else table.parent
     )
+
+
+def split_by_folder(rows: list[Row], table: Path) -> list[Row]:
+    """Where no row names a split, folders such as train/ and test/ do, if there are several.
+
+    A lone test/ may be anyone's scratch folder, unless it is laid out as Hugging Face's are.
+    """
+    is_hub = bool(metadata_files(table)) if table.is_dir() else table.name in METADATA
+    home = image_home(table).resolve().name if is_hub else ""
+    names = {name: split for split, spellings in SPLIT_NAMES.items() for name in spellings}
+    folders = (f"{home}/{row.image}".lower().split("/")[-2::-1] for row in rows)
+    splits = [next((names[name] for name in each if name in names), "") for each in folders]
+    found = set(splits) - {""}
+    if any(row.split for row in rows) or not (len(found) > 1 or (is_hub and found - {"train"})):
+        return rows
+    notice("Reading the splits from the names of the images' folders.")
+    return [replace(row, split=split) for row, split in zip(rows, splits)]
 
 
 def joined(rows: list[Row]) -> list[Row]:
@@ -165,17 +200,26 @@ def read_records(table: Path, named: Mapping[str, str], encoding: str | None) ->
     text = read_text(table, encoding)
     if re.match(r"\s*(\{|\[\s*[{\]])", text) or table.suffix.lower() in (".json", ".jsonl"):
         return json_records(text, table)
-    return token_records(text, table) if is_token_file(text) else csv_records(text, table, named)
+    if is_token_file(text):
+        return token_records(text, table, encoding)
+    return csv_records(text, table, named)
 
 
 def read_rows(
     table: Path, named: Mapping[str, str], encoding: str | None, need_text: bool = True
 ) -> list[Row]:
     """Without `need_text`, an image is all that a row needs."""
+    if table.is_dir() and (files := metadata_files(table)):
+        return [
+            from_metadata(row, file.parent.relative_to(table))
+            for file in files
+            for row in read_rows(file, named, encoding, need_text)
+        ]
     records = list(read_records(table, named, encoding))
     if not records:
         raise UserError(f"{table} has no rows; it needs one for each picture")
-    headers = list(dict.fromkeys(h for _, cells in records for h in cells if h != NUMBER))
+    keys = dict.fromkeys(key for _, cells in records for key in cells)
+    headers = [key for key in keys if key not in (NUMBER, IMGID)]
     columns = match_columns(headers, named, need_text)
     if problem := missing_column(columns, named, need_text):
         raise UserError(f"{table} has the columns {listed(headers)}, but {problem}")
@@ -201,6 +245,17 @@ def read_rows(
         if blank := [w for w, row in rows if row.has_picture and not getattr(row, field)]:
             notice(f"{len(blank):,} row(s) name no {field}, so one is made up: {blank[0]}.")
     return [row for _, row in rows]
+
+
+def from_metadata(row: Row, folder: Path) -> Row:
+    """It names an image from its own folder. A lone text serves both models, as COCO's does."""
+    if row.image and row.image != row.url:
+        row = replace(row, image=(folder / row.image).as_posix())
+    if row.text:
+        return row
+    return replace(
+        row, caption=row.caption or row.description, description=row.description or row.caption
+    )
 
 
 def listed(headers: list[str]) -> str:
@@ -254,4 +309,5 @@ def make_row(where: str, cells: dict[str, Any], columns: dict[str, str]) -> Row:
         credit=line("credit"),
         url=line("url") or (image if image.startswith(("http://", "https://")) else ""),
         number="" if cells.get(NUMBER) is None else spelled(cells[NUMBER]),
+        imgid="" if cells.get(IMGID) is None else spelled(cells[IMGID]),
     )

@@ -6,7 +6,7 @@ from functools import partial
 from os.path import isfile
 
 import pytest
-from serving import jpeg, serve
+from serving import Handler, jpeg, serve
 
 import build_dm800k
 from sources import corpus_statistics
@@ -14,6 +14,8 @@ from support import download, entities
 from support.console import UserError
 from support.corpus import Corpus
 from support.entities import Span, Tagger, Tags
+
+QUICK = partial(download.Policy, attempts=2, back_off=0.001)
 
 
 def write_page(path, urls):
@@ -123,7 +125,7 @@ def test_killed_and_rerun_against_a_bad_server(tmp_path, monkeypatch, capsys):
     good = [f"good{i}" for i in range(6)]
     passing, dead = ["429-once", "500-once", "stall-once"], ["404", "html", "500", "cut", "stall"]
     downloads = tmp_path / "downloads"
-    monkeypatch.setattr(download, "Policy", partial(download.Policy, attempts=2, back_off=0.01))
+    monkeypatch.setattr(build_dm800k, "Policy", QUICK)
     with serve() as server:
         write_page(downloads / "a.html", map(server.url, good + passing))
         write_page(downloads / "b.html", map(server.url, dead))
@@ -152,3 +154,25 @@ def test_killed_and_rerun_against_a_bad_server(tmp_path, monkeypatch, capsys):
     assert images == list(map(jpeg, good + passing))
     assert [(p.path, p.url) for p in bare.pictures] == [("", server.url(name)) for name in dead]
     assert "5 of 14 image link(s) gave no image" in capsys.readouterr().err
+
+
+def test_a_host_that_stays_down_stops_the_build_and_a_rerun_goes_on(tmp_path, monkeypatch):
+    def answer_ten(handler):
+        if len(handler.server.requests) < 10:
+            return answer(handler)
+        return handler.answer(502, b"", {})
+
+    answer, flags = Handler.do_GET, ["--max-images", "0", "--rate", "5000"]
+    monkeypatch.setattr(build_dm800k, "Policy", QUICK)
+    monkeypatch.setattr(Handler, "do_GET", answer_ten)
+    with serve() as server:
+        write_page(tmp_path / "in/a.html", [server.url(f"p{n}") for n in range(60)])
+        with pytest.raises(UserError, match="127.0.0.1; run the same command later"):
+            build_dm800k.main(arguments(tmp_path / "in", "corpus", *flags))
+        assert not (tmp_path / "corpus").exists()
+        build_dm800k.main(arguments(tmp_path / "in", "corpus", *flags, "--skip-down-hosts"))
+        assert 10 <= sum(bool(p.path) for p in Corpus(tmp_path / "corpus")[0].pictures) < 20
+        monkeypatch.setattr(Handler, "do_GET", answer)
+        build_dm800k.main(arguments(tmp_path / "in", "corpus", *flags, "--overwrite"))
+    assert all(picture.path for picture in Corpus(tmp_path / "corpus")[0].pictures)
+    assert set(server.requests.values()) == {1}

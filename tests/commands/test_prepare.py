@@ -49,7 +49,7 @@ def test_the_summary_counts_warns_and_names_the_next_command(tmp_path, table, ca
     assert "Warning: no picture is in test." in printed.err
 
 
-def test_an_image_in_two_splits_gets_a_warning(tmp_path, table, capsys):
+def test_an_image_that_the_table_puts_in_two_splits_gets_a_warning(tmp_path, table, capsys):
     table.write_text(table.read_text().replace("2.png", "1.png"))
     prepared(tmp_path / "out", "table", table)
     assert "1 image file(s) appear in more than one split" in capsys.readouterr().err

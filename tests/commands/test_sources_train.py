@@ -60,7 +60,7 @@ def test_dm800k_with_a_dead_link(tiny, tmp_path, capsys):
         for n in range(20):
             pictures = "".join(
                 f'<div class="artSplitter"><img src="{url}"><p class="imageCaption">{TEXT}</div>'
-                for url in (server.url("a"), server.url("404"))
+                for url in (server.url(f"a{n}"), server.url("404"))
             )
             page = f'<div id="js-article-text"><h1>Ferry</h1><p>It left at dawn.</p>{pictures}'
             (tmp_path / f"pages/{n}.html").write_text(page)

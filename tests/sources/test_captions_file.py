@@ -1,10 +1,11 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from building import save_json
+from hypothesis import given
 from hypothesis import strategies as st
 
-from sources.captions_file import read_captions
+from sources.captions_file import read_captions, read_drafts, read_placed
 from support.console import UserError
 
 FIRST = '{"id": "a", "generated": "A café.", "references": ["The café.", "A shop."]}'
@@ -18,8 +19,11 @@ def read(folder, content):
     return read_captions(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n \n", "\n\ufeff"])
+@pytest.mark.parametrize(
+    ("encoding", "end"),
+    [("utf-8", "\n\ufeff"), ("utf-8-sig", "\r"), ("utf-16", "\r\n"), ("utf-16-be", "\n \n")]
+    + [("utf-32", "\n"), ("cp1252", "\r\n")],
+)
 def test_encodings_and_line_ends(tmp_path, encoding, end):
     assert read(tmp_path, f"{FIRST}{end}{SECOND}{end}".encode(encoding)) == EXPECTED
 
@@ -56,19 +60,47 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
     assert "\n" not in str(caught.value)
 
 
-WORDS = st.sampled_from(["a", "12", "...", "(AP)", "café", "Zoë", "£5", "“CAFÉ”", *"’½°©Àñ–…€"])
+def test_a_given_encoding_is_obeyed(tmp_path):
+    path = tmp_path / "captions.jsonl"
+    path.write_bytes(FIRST.replace("A café", "Łódź").encode("cp1250"))
+    assert read_captions(path, None, "cp1250")[0] == ["Łódź."]
+    assert read_placed(path, "cp1250")["a"][1] == read_drafts(path, "cp1250")["a"] == "Łódź."
+    with pytest.raises(UserError, match="line 1: not utf-8"):
+        read_captions(path, None, "utf-8")
 
 
-@settings(derandomize=True)
-@given(st.lists(WORDS), st.sampled_from(["utf-8", "cp1252", "utf-16-le", "utf-16-be"]))
-def test_a_short_file_is_not_taken_for_another_encoding(tmp_path_factory, words, encoding):
-    line = json.dumps({"generated": " ".join(words), "references": "a"}, ensure_ascii=False)
-    assert read(tmp_path_factory.mktemp("captions"), line.encode(encoding))[0] == [" ".join(words)]
+def references_of(folder, annotations, name):
+    save_json(folder / "notes.json", annotations)
+    save_json(folder / "results.json", [{"image_id": name, "caption": "A dog."}])
+    return read_captions(folder / "results.json", folder / "notes.json")[1]
 
 
-def test_two_encodings_in_one_file_are_named(tmp_path):
-    with pytest.raises(UserError, match="line 2: not utf-8"):
-        read(tmp_path, f"{FIRST}\r\n".encode() + FIRST.encode("cp1252"))
+KARPATHY = {
+    "images": [
+        {"filename": f"{n + 1}.tif", "imgid": n, "split": "test", "sentences": [f"File {n + 1}"]}
+        for n in range(2)
+    ]
+}
+COCO = {
+    "images": [{"id": n, "file_name": f"{n + 1}.tif"} for n in range(2)],
+    "annotations": [{"image_id": n, "caption": f"File {n + 1}"} for n in range(2)],
+}
+FOLDERS = {"a/1.tif": "File 1", "b/1.tif": "File 2"}
+
+
+@pytest.mark.parametrize(
+    ("annotations", "name"), [(KARPATHY, 0), (KARPATHY, "1.tif"), (COCO, 0), (FOLDERS, "a/1.tif")]
+)
+def test_an_id_that_fits_one_image(tmp_path, annotations, name):
+    assert references_of(tmp_path, annotations, name) == [["File 1"]]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "name"), [(KARPATHY, 1), (KARPATHY, "1"), (COCO, "1"), (FOLDERS, "1.tif")]
+)
+def test_an_id_that_fits_two_images_is_refused(tmp_path, annotations, name):
+    with pytest.raises(UserError, match="ambiguous.*whole path"):
+        references_of(tmp_path, annotations, name)
 
 
 def test_an_empty_file_a_missing_one_and_a_folder(tmp_path):

@@ -3,11 +3,11 @@ import hashlib
 import lxml.html
 import pytest
 
-from pages.markup import decode
-from pages.page import read_page
+import build_dm800k
 from sources import dailymail
+from sources.files import read_text
 from support.console import UserError
-from support.corpus import Corpus, split_by_hash, write_corpus
+from support.corpus import Corpus, split_by_hash
 
 OLD = """<meta http-equiv="Content-Type" content="text/html; charset=iso-8859-1">
 <title>Ferry | Mail Online</title><img src="/masthead.jpg">
@@ -43,7 +43,7 @@ NEW = """<div id="js-article-text" class="article-text wide"><h2>The ferry’s �
 @pytest.mark.parametrize("page", [OLD, NEW], ids=["old", "new"])
 def test_layouts(tmp_path, page):
     (tmp_path / "page.html").write_bytes(page)
-    article, _ = dailymail.read_article(tmp_path / "page.html")
+    article = dailymail.read_page(tmp_path / "page.html").article
     assert article.title == "The ferry’s £5 fare"
     assert [b if isinstance(b, str) else (b.url, b.caption) for b in article.blocks] == [
         "It left at dawn.",
@@ -54,18 +54,24 @@ def test_layouts(tmp_path, page):
     ]
 
 
-def test_the_general_reader_knows_the_layout_and_keeps_uncaptioned_pictures(tmp_path):
-    (tmp_path / "page.html").write_bytes(OLD)
-    article = read_page(tmp_path / "page.html")
+def test_a_sentence_that_a_caption_copies_leaves_the_text(tmp_path):
+    said = "The old ferry left the quay at dawn with forty people aboard"
+    page = NEW.decode().replace("Two masts", said).replace("followed.", f"followed. {said}.")
+    (tmp_path / "page.html").write_text(page, encoding="utf-8")
+    article = dailymail.read_page(tmp_path / "page.html").article
     assert article.paragraphs == ["It left at dawn.", "Gulls followed."]
-    assert [p.caption for p in article.pictures] == ["", "Early: The quay", *["Two masts"] * 2]
 
 
-def splits_of(downloads, url_lists=None):
+def splits_of(downloads, *flags):
     out = downloads.parent / "corpus"
-    with write_corpus(out, overwrite=True) as writer:
-        dailymail.build(writer, downloads, url_lists, images=False)
+    usual = ["--out", out, "--overwrite", "--no-images", "--ner", "none"]
+    build_dm800k.main(list(map(str, [downloads, *usual, *flags])))
     return {article.id: article.split for article in Corpus(out)}
+
+
+def save_page(path, head=b""):
+    """With pictures of its own."""
+    path.write_bytes(head + NEW.replace(b"/i/", f"/{path.stem}/".encode()))
 
 
 def archived(number):
@@ -85,20 +91,21 @@ def test_splits_come_from_the_url_lists(tmp_path, prefix, capsys):
         zip([*names, "article-11", "unlisted"], ["train", "val", "test", "val", "train"])
     )
     for name in expected:
-        (downloads / f"{name}.html").write_bytes(NEW)
+        save_page(downloads / f"{name}.html")
     link = f'<link rel="canonical" href="{dailymail.SITE}news/article-12/Renamed.html">'
-    (downloads / "saved.html").write_bytes(link.encode() + NEW)
+    save_page(downloads / "saved.html", link.encode())
+    (downloads / "leak.html").write_bytes((downloads / f"{names[2]}.html").read_bytes())
     assert splits_of(downloads) == expected | {"saved": "test"}
-    assert "1 article(s) are in no URL list" in capsys.readouterr().err
+    assert "with a picture of val or test (1, such as leak)" in capsys.readouterr().err
 
 
 def test_without_a_listed_page_a_hash_decides(tmp_path, capsys):
     downloads = tmp_path / "downloads"
     downloads.mkdir()
     for name in "abcdefgh":
-        (downloads / f"{name}.html").write_bytes(NEW)
+        save_page(downloads / f"{name}.html")
     with pytest.raises(UserError, match="has no URL list"):
-        splits_of(downloads, tmp_path)
+        splits_of(downloads, "--url-lists", tmp_path)
     for _ in range(2):
         assert splits_of(downloads) == {name: split_by_hash(name) for name in "abcdefgh"}
         assert "not the paper's splits" in capsys.readouterr().err
@@ -109,13 +116,13 @@ def test_real_pages_against_their_picture_blocks(outside_data):
     pages = sorted((outside_data / "dailymail" / "pages").glob("*.html"))
     assert len(pages) == 12
     for page in pages:
-        tree = lxml.html.fromstring(decode(page.read_bytes()).encode("ascii", "xmlcharrefreplace"))
+        tree = lxml.html.fromstring(read_text(page).encode("ascii", "xmlcharrefreplace"))
         expected = [
             (image.get("data-src") or image.get("src"), " ".join(caption.text_content().split()))
             for caption in tree.find_class("imageCaption")
             for image in caption.xpath("..//img[not(parent::noscript)]")
         ]
-        article, _ = dailymail.read_article(page)
+        article = dailymail.read_page(page).article
         assert [(picture.url, picture.caption) for picture in article.pictures] == expected
         text = " ".join(article.paragraphs)
         assert article.title and len(text) > 1000

@@ -70,3 +70,11 @@ def test_the_real_records(tmp_path, outside_data):
     assert (len(articles), len(pictures)) == (4, 10)  # two of the 12 captions are blank
     assert all(article.paragraphs for article in articles)
     assert all((tmp_path / "out" / picture.path).is_file() for picture in pictures)
+
+
+def test_a_given_encoding_is_obeyed(tmp_path):
+    (tmp_path / "set").mkdir()
+    text = '{"a": {"article": "Rain.", "images": {"0": "Łódź"}}}'
+    (tmp_path / "set/captioning_dataset.json").write_bytes(text.encode("cp1250"))
+    (article,) = prepared(tmp_path / "out", "goodnews", tmp_path / "set", "--encoding", "cp1250")
+    assert article.pictures[0].caption == "Łódź"

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tarfile
 import unicodedata
 from pathlib import Path
 
@@ -92,8 +93,8 @@ def test_every_way_of_saving_gives_the_same_corpus(tmp_path, table, way):
         (CLEAN.replace("Two gulls", '"Two gulls'), "line 3: unexpected end"),
         (CLEAN.replace("test", "holdout"), "line 3: the split is 'holdout'"),
         (CLEAN.replace(".png", ".jpg"), "no usable image"),
-        (CLEAN.encode() + "é".encode("cp1252"), "line 4: not utf-8"),
         (b"PK\x03\x04", "is a workbook"),
+        (tarfile.TarInfo("1.jpg").tobuf(), "unpack"),
         (JSON_LINES[:-3], "line 2: not valid JSON"),
         (JSON_LINES + "3", "line 3: not a JSON object"),
         ('{"image": "2.png", "caption": ["a", "b"]}', "not one string"),
@@ -119,6 +120,26 @@ def test_a_wrong_flag(table, flags, cause):
 def test_the_size_limit(table, monkeypatch):
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
     assert "larger than" in refusal(*table(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("A “IRMÃ” chega de manhã.", "cp1252"), ("It’s £5", "cp1252"), ("Две чайки.", "cp1251")]
+    + [("Две чайки.", "utf-16"), ("ÀÉÎ at 20°C ❤️", "utf-8"), ("×÷±§¶", "utf-8")],
+)
+def test_a_guessed_encoding_is_right_and_named(table, capsys, text, encoding):
+    (article,) = prepared(*table(f"image,caption\n2.png,{text}\n".encode(encoding)))
+    assert article.pictures[0].caption == text
+    assert (f"guessing {encoding}" in capsys.readouterr().err) == encoding.startswith("cp")
+
+
+def test_one_file_name_in_many_folders(tmp_path):
+    for n in range(3000):
+        (tmp_path / f"{n}").mkdir()
+        (tmp_path / f"{n}/a.jpg").touch()
+    folder = files.ImageFolder(None, tmp_path)
+    for n in range(3000):
+        assert folder.find(tmp_path, f"C:/set/{n}/A.JPG") == tmp_path / f"{n}/a.jpg"
 
 
 def test_named_columns_and_encoding(table):

@@ -115,7 +115,49 @@ def test_a_txt_beside_each_image(tmp_path, capsys):
     (tmp_path / "set/more/2.jpg.txt").write_text(TEXTS["2.jpg"][0])
     pictures = [a.pictures[0] for a in prepared(tmp_path / "out", "table", tmp_path / "set")]
     assert [(p.path.removeprefix("images/"), p.caption) for p in pictures] == PAIRS
-    assert "1 row(s) lack an image or its text" in capsys.readouterr().err
+    assert "bare.jpg" in capsys.readouterr().err
+
+
+def test_a_cameras_suffix_is_known_and_a_skipped_file_is_named(tmp_path, capsys):
+    for name in ("a.HIF", "b.CR3", "c.CR3"):
+        save_image(tmp_path / "set/x.png").rename(tmp_path / "set" / name)
+        (tmp_path / "set" / name).with_suffix(".txt").write_text(name)
+    (article,) = prepared(tmp_path / "out", "table", tmp_path / "set")
+    notices = capsys.readouterr().err
+    assert article.pictures[0].path == "images/a.HIF" and "b.CR3" in notices and "c.CR3" in notices
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.jsonl", '{"file_name": "a.png", "text": "In %s."}'),
+        ("metadata.csv", "file_name,caption\na.png,In %s."),
+        ("a.txt", "In %s."),
+    ],
+)
+def test_a_folder_for_each_split(tmp_path, name, content):
+    for folder, colour in [("test", "red"), ("train", "blue"), ("validation", "green")]:
+        save_image(tmp_path / "set/data" / folder / "a.png", colour)
+        (tmp_path / "set/data" / folder / name).write_text(content % folder)
+    found = [(a.split, *a.pictures) for a in prepared(tmp_path / "out", "table", tmp_path / "set")]
+    assert [(split, p.path, p.caption) for split, p in found] == [
+        ("test", "images/a.png", "In test."),
+        ("train", "images/2/a.png", "In train."),
+        ("val", "images/3/a.png", "In validation."),
+    ]
+    if name != "a.txt":
+        (alone,) = prepared(tmp_path / "alone", "table", tmp_path / "set/data/validation" / name)
+        assert alone.split == "val"
+
+
+def test_an_empty_cell_in_the_last_column_takes_no_room(tmp_path):
+    book = openpyxl.Workbook()
+    for number, row in enumerate([("image", "caption"), *PAIRS], 1):
+        book.active.append(row)
+        book.active.cell(number, 16_384).number_format = "0.0"
+    book.save(tmp_path / "a.xlsx")
+    (rows,) = sheets.read_workbook(tmp_path / "a.xlsx").values()
+    assert [tuple(cells) for _, cells in rows[1:]] == PAIRS
 
 
 def test_a_workbook_with_a_cover_sheet_a_title_and_numbers(tmp_path, monkeypatch):
