@@ -108,7 +108,7 @@ def describe(
         # Write the files, while the downloaded pictures are still there.
         if args.out:
             captioned = [(job.picture, result) for job, result in zip(jobs, results)]
-            write_out(args.out, documents, captioned)
+            write_out(args.out, documents, captioned, args.encoding)
         if args.report:
             named = [record | {"image": job.name} for job, record in zip(jobs, records)]
             page = report_page(system, groups, named, tagger=tagger_if_any(system))

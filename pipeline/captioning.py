@@ -5,11 +5,11 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from pages.page import fetch_pictures
 from pipeline.examples import Example, Record, examples_of, fault
 from pipeline.features import PictureFeatures
 from sources.collect import with_pictures
 from sources.material import Document
+from sources.user_files import fetch_pictures
 from support.console import UserError, notice, printable
 from support.corpus import Article, Picture
 from support.download import Policy
