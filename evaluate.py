@@ -150,7 +150,7 @@ def compared(args: argparse.Namespace) -> dict[str, Any]:
             "--captions needs --protocol: news for captions, coco for paragraphs; "
             "COCO results need --references instead"
         )
-    generated, references = read_captions(args.captions, args.references)
+    generated, references = read_captions(args.captions, args.references, args.encoding)
     check_lengths([generated], references)  # before the tagger, which is slow to load
     records = [{"generated": g, "references": r} for g, r in zip(generated, references)]
     tagger = load_tagger(args.tagger) if protocol == "news" or args.tagger else None
@@ -162,7 +162,7 @@ def judged(args: argparse.Namespace) -> dict[str, Any]:
     refuse(args, "--judges", "references")
     judges = load_judges(args.judges, choose_device(args.device))
     corpus = Corpus(args.data or Path(judges[0].setup.data))
-    chosen, records = case_study.placed(args.captions, corpus)
+    chosen, records = case_study.placed(args.captions, corpus, args.encoding)
     references = [record["references"] for record in records]
     check_lengths([[record["generated"] for record in records]], references)
     protocol, tagger = args.protocol or "news", tagger_of(args, judges[0].reader.config)

@@ -16,9 +16,9 @@ from support.corpus import Corpus
 from support.sentences import has_words
 
 
-def placed(path: Path, corpus: Corpus) -> tuple[Split, list[Record]]:
+def placed(path: Path, corpus: Corpus, encoding: str | None = None) -> tuple[Split, list[Record]]:
     """The pictures that a file captions, from any split, and its records in their order."""
-    waiting, records = read_placed(path), []
+    waiting, records = read_placed(path, encoding), []
     positions: dict[int, list[int]] = defaultdict(list)
     for number, article in enumerate(corpus):
         for example in examples_of(article, corpus.folder):
