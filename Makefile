@@ -7,8 +7,9 @@ PY := .venv/bin/python
 endif
 PRESET ?= small
 ROWS ?= all
+PYTEST = OMP_NUM_THREADS=1 $(PY) -m pytest -q -n 2 --dist loadfile
 
-.PHONY: setup demo test tables bench
+.PHONY: setup demo test test-all tables bench
 
 setup: .venv/ready
 
@@ -26,7 +27,10 @@ demo: setup
 	$(PY) evaluate.py
 
 test: setup
-	OMP_NUM_THREADS=1 $(PY) -m pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: setup
+	$(PYTEST)
 
 # make tables CORPUS=corpora/openstax PRESET=warm ROWS=main
 tables: setup

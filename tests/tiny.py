@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from functools import cached_property
 from unittest import mock
 
@@ -13,11 +14,12 @@ import train
 from coherence import ConCaps
 from config import preset
 from encoders import Encoded
+from mssrd import MSSRD, ReDecoder
 from pipeline.flags import flags
 from sources import toy
 from support.corpus import Corpus, write_corpus
-from support.tensors import Context
-from support.vocabulary import Tokens
+from support.tensors import Context, pad_rows
+from support.vocabulary import Tokens, Words
 
 TOKENS = Tokens(size=12, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
 WIDTHS = {"text": 10, "image": 6, "faces": 5, "objects": 6}
@@ -28,6 +30,21 @@ def concaps(tokens=TOKENS, **settings):
     torch.manual_seed(settings.get("seed", 0))
     config = preset(**SIZES | {"max_tokens": 12, "add_words": False} | settings)
     return ConCaps(config, tokens, WIDTHS, text_states=3).eval(), config
+
+
+WORDS = Words(list("abcdefgh")).tokens
+REFERENCES = pad_rows([[4, 5, 6, 7, 2], [8, 2], [9, 10, 11, 2]], WORDS.pad)
+
+
+def mssrd(again=ReDecoder, **settings):
+    """A model, and the regions of three images."""
+    torch.manual_seed(0)
+    config = preset("mssrd", **SIZES | {"max_tokens": 8} | settings)
+    return MSSRD(config, WORDS, 6, redecoder=again).eval(), context([5, 2, 3], 6)
+
+
+def words(row):
+    return [word for word in row.tolist() if word != TOKENS.pad]
 
 
 def context(lengths, width):
@@ -200,3 +217,21 @@ class Tiny:
     def mssrd_run(self):
         settings = {"steps": 12, "scst_steps": 3, "rate": 0.02, "validate_every": 6}
         return self.train(self.folder / "mssrd", model="mssrd", **settings)
+
+
+def log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def weights(run, name="last.pt"):
+    return torch.load(run / name, weights_only=True)["model"]
+
+
+def edited(tiny, folder, change):
+    """A copy of the tiny corpus, with `change` applied to each article's record."""
+    shutil.copytree(tiny.corpus, folder)
+    records = [json.loads(line) for line in (folder / "articles.jsonl").read_text().splitlines()]
+    for record in records:
+        change(record, [block for block in record["blocks"] if block["type"] == "image"])
+    (folder / "articles.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+    return folder

@@ -1,4 +1,4 @@
-"""The GPU's own paths. Only `warm`'s need spaCy, which a GPU machine may lack."""
+"""The GPU's own paths. None needs spaCy, which a GPU machine may lack."""
 
 import json
 import re
@@ -6,18 +6,13 @@ import shutil
 
 import pytest
 import torch
-from pipeline.compiling import compile_model
-from test_mssrd import build
-from test_train import log
-from tiny import Tiny, concaps, encoded
+from tiny import Tiny, log
 
 import evaluate
 import pipeline.targets
 import train
-from beam import word_level
-from encoders import Encoded
+from pipeline.flags import flags
 from sources import toy
-from support.device import moved
 from support.entities import Span, Tagger, Tags
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -38,13 +33,14 @@ def gpu(tmp_path_factory):
 
 
 def scored(run, *flags):
-    evaluate.main(["--run", str(run), "--split", "train", *map(str, flags)])
-    lines = (run / "train/captions.jsonl").read_text().splitlines()
+    shutil.rmtree(out := run / "train", ignore_errors=True)
+    evaluate.main(list(map(str, ["--run", run, "--split", "train", "--out", out, *flags])))
+    lines = (out / "captions.jsonl").read_text().splitlines()
     return [json.loads(line)["generated"] for line in lines]
 
 
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("model", ["concaps", "mssrd", "show-attend-tell"])
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
 def test_each_model_trains_under_amp_as_on_a_cpu(gpu, tmp_path, monkeypatch, model, precision):
     settings = {"model": model, "steps": 16, "rate": 0.01, "dropout": 0}
     settings |= {"scheduled_sampling": 0, "scst_steps": 2 * (model == "mssrd")}
@@ -67,17 +63,6 @@ def test_a_gpu_run_writes_the_same_on_a_cpu(gpu, tmp_path, monkeypatch, model):
     monkeypatch.setattr("support.device.half_precision", lambda _: None)
     on_gpu, on_cpu = (scored(run, "--device", device) for device in ("cuda", "cpu"))
     assert sum(map(str.__eq__, on_gpu, on_cpu)) >= 0.9 * len(on_cpu)  # rounding may turn a tie
-
-
-@pytest.mark.parametrize("model", ["concaps", "mssrd"])
-def test_a_warm_run_writes_the_same_when_compiled(gpu, tmp_path, monkeypatch, model):
-    pytest.importorskip("spacy")
-    settings = {"model": model, "preset": "warm", "image_model": gpu.siglip, "steps": 12}
-    settings |= {"text_model": gpu.bart, "layers": 2} if model == "concaps" else {}
-    run = gpu.train(tmp_path / "run", device="cuda", **settings)
-    monkeypatch.setattr("support.device.half_precision", lambda _: None)
-    plain, quick = (scored(run, "--device", "cuda", how) for how in ("--no-compile", "--compile"))
-    assert all(plain) and sum(map(str.__eq__, plain, quick)) >= 0.9 * len(plain)
 
 
 def test_judges_live_grids_and_live_texts(gpu, tmp_path, monkeypatch, capsys):
@@ -103,30 +88,14 @@ def test_a_compiled_run_follows_a_plain_one(gpu, tmp_path, model, accumulate):
     assert all(line["gradient_norm"] is not None for line in quick)
 
 
-def test_cuda_graphs_write_what_the_plain_steps_do():
-    cuda, one = torch.device("cuda"), encoded(5)
-    rest = (moved(part, cuda) for part in list(vars(one).values())[1:])
-    inputs = Encoded([state.cuda() for state in one.text_states], *rest)
-    found = []
-    for wanted in (False, True):
-        (news, config), (paragraphs, regions) = concaps(mixer="attention"), build(min_tokens=6)
-        compile_model(news.cuda(), config, wanted)
-        compile_model(paragraphs.cuda(), paragraphs.config, wanted)
-        with torch.no_grad():
-            captions = word_level(news.decoder, news.remember(inputs), 3, min_tokens=9)
-        found.append([captions, paragraphs.write(moved(regions, cuda), 3)])
-    torch.testing.assert_close(*found, atol=1e-3, rtol=0)
-
-
-def test_a_training_step_never_waits_for_the_gpu(gpu, tmp_path, monkeypatch):
-    update = train.Trainer.update
-
-    def strict(self, *args):
-        torch.cuda.set_sync_debug_mode("error" if self.step else "default")
-        try:
-            return update(self, *args)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(train.Trainer, "update", strict)
-    assert len(log(gpu.train(tmp_path / "run", device="cuda", cache_text=False))) == 4
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+def test_the_paper_preset_trains_and_captions_at_full_size(gpu, tmp_path, model):
+    """Only the frozen encoders are stand-ins."""
+    frozen = {"text_model": gpu.roberta, "image_model": gpu.resnet, "detector": gpu.detr}
+    settings = {"model": model, "preset": "paper", "face_model": "resnet", "text_tokens": 256}
+    settings |= {"steps": 10, "scst_steps": 2 * (model == "mssrd"), "min_count": 1}
+    train.main(flags({"data": gpu.corpus, "out": tmp_path / "run"} | frozen | settings))
+    lines = log(tmp_path / "run")
+    assert all(line["loss"] is not None for line in lines)
+    assert model == "mssrd" or lines[-1]["generation"] < lines[0]["generation"]
+    assert len(scored(tmp_path / "run")) > 10

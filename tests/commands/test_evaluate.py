@@ -65,23 +65,23 @@ def test_a_moved_run_is_scored_and_its_captions_are_saved(tiny, tmp_path, scored
 
 def test_out_takes_the_results_and_the_report_and_leaves_the_run_alone(tiny, tmp_path, scored):
     run = shutil.copytree(tiny.concaps_run, tmp_path / "run", ignore=shutil.ignore_patterns("test"))
-    before, mine, lead = set(run.rglob("*")), tmp_path / "a/mine", tmp_path / "lead"
+    before, mine = set(run.rglob("*")), tmp_path / "a/mine"
     for out, files, flags in (
         (mine, {"captions.jsonl", "report.html"}, ["--run", run]),
-        (lead, {"captions.jsonl"}, ["--run", run, "--baseline", "lead"]),
-        (tmp_path / "file", set(), ["--captions", lead / "captions.jsonl", "--protocol", "coco"]),
+        (tmp_path / "file", set(), ["--captions", mine / "captions.jsonl", "--protocol", "coco"]),
     ):
         assert scored(*flags, "--out", out) == json.loads((out / "metrics.json").read_text())
-        assert {file.name for file in out.iterdir()} == files | {"metrics.json"}
-    assert set(run.rglob("*")) == before and saved(mine) != saved(lead)
+        assert {file.name for file in out.glob("[!.]*")} == files | {"metrics.json"}
+    assert set(run.rglob("*")) == before
     with pytest.raises(UserError, match="not a folder that can be written"):
         scored("--run", run, "--out", run / "best.pt")
 
 
-def test_two_level_decoding_without_its_scores_is_plain_beam_search(tiny, scored):
+def test_two_level_decoding_without_its_scores_is_plain_beam_search(tiny, tmp_path, scored):
     def captions(*flags):
-        scored("--run", tiny.concaps_run, "--split", "train", *flags)
-        return [record["generated"] for record in saved(tiny.concaps_run / "train")]
+        out = tmp_path / str(flags)
+        scored("--run", tiny.concaps_run, "--split", "train", "--out", out, *flags)
+        return [record["generated"] for record in saved(out)]
 
     beam = captions("--decode", "beam")
     assert captions("--vertical-weight", 0, "--horizontal-weight", 0) == beam
@@ -101,10 +101,14 @@ def test_plain_beam_search_gets_a_row_with_its_own_scores(tiny, scored, capsys):
 def test_a_kept_caption_is_fixed_and_sways_its_neighbours(tiny):
     captioner = load_captioner(Run(tiny.concaps_run), torch.device("cpu"), horizontal_weight=1e4)
     articles = [examples_of(article, tiny.corpus) for article in Corpus(tiny.corpus)]
-    free = captioner.ranked(articles)
-    assert [each[0][0] for each in free] == captioner.caption(articles)
+
+    def ranked(kept):
+        records = captioner.write(articles, kept)
+        assert all(each["generated"] == each["candidates"][0]["caption"] for each in records)
+        return [[tuple(found.values()) for found in each["candidates"]] for each in records]
+
     own = ["" if n else "Zoë Ödön in Oslo." for article in articles for n in range(len(article))]
-    held = captioner.ranked(articles, own)
+    free, held = ranked(()), ranked(own)
     assert all(each == [(text, 0)] for each, text in zip(held, own) if text)
     others = [(a, b) for a, b, text in zip(free, held, own) if not text]
     assert all(dict(a) == dict(b) for a, b in others) and any(a[0] != b[0] for a, b in others)
@@ -128,16 +132,6 @@ def test_mssrd_gets_a_row_for_each_stage(tiny, scored, capsys):
     evaluate.main(["--run", str(tiny.mssrd_run)])
     out = capsys.readouterr().out
     assert "(synthetic)" in out and "reference" in out and "\nstage 2 " in out
-
-
-def test_the_baselines_copy_sentences_of_the_article(tiny, scored, monkeypatch):
-    seen, score = [], evaluation.score_records
-    monkeypatch.setattr(evaluation, "score_records", lambda r, *a: seen.append(r) or score(r, *a))
-    articles = {article.id: article for article in Corpus(tiny.corpus)}
-    for name in ("lead", "textrank"):
-        result = scored("--baseline", name, "--data", tiny.corpus, "--ner", tiny.tagger)
-        assert result["system"] == name and result["images"] == len(seen[-1])
-        assert all(r["generated"] in articles[r["article"]].paragraphs for r in seen[-1])
 
 
 def test_shuffling_moves_every_picture_or_text_and_nothing_else(tiny):
@@ -181,3 +175,36 @@ def test_mistakes_are_named(tiny, tmp_path, monkeypatch):
         assert "is damaged" in refusal("--run", tmp_path)
     torch.save({"format": 99}, tmp_path / "best.pt")
     assert "format 99" in refusal("--run", tmp_path)
+
+
+def test_a_shortest_length_is_kept_to(tiny):
+    articles = [examples_of(article, tiny.corpus) for article in Corpus(tiny.corpus)][:2]
+    captioner = load_captioner(Run(tiny.concaps_run), torch.device("cpu"), min_tokens=23)
+    tokens = captioner.search(articles)[1].tokens
+    assert (tokens == captioner.vocabulary.tokens.end).int().argmax(2).min() >= 23
+
+
+def test_results_replace_only_our_own_of_the_same_settings(tiny, tmp_path, scored):
+    def held(folder):
+        return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+    run = shutil.copytree(tiny.concaps_run, tmp_path / "run", ignore=lambda *_: ["test", "val"])
+    for _ in range(2):
+        scored("--run", run)
+    before = held(run / "test")
+    scored("--run", run, "--decode", "greedy")
+    with pytest.raises(UserError, match="results of other settings"):
+        scored("--run", run, "--decode", "greedy", "--out", run / "test")
+    assert held(run / "test") == before and saved(run / "test-greedy")
+    assert not (run / "test-2").exists()
+
+    for name in ("report.html", "captions.jsonl", "metrics.json"):
+        (out := tmp_path / f"with {name}").mkdir()
+        (out / name).write_text("mine")
+        with pytest.raises(UserError, match=f"{name} was not written by this command"):
+            scored("--captions", run / "test/captions.jsonl", "--protocol", "coco", "--out", out)
+        assert held(out) == {name: b"mine"}
+
+    (run / "test/captions.jsonl").write_text("my corrections")
+    scored("--run", run)
+    assert (run / "test/captions.jsonl").read_text() == "my corrections" and saved(run / "test-2")

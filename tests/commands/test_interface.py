@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_train import log
+from tiny import log
 
 import caption
 import concaps
@@ -28,15 +28,15 @@ def test_the_calls_give_what_the_commands_do(tiny, tmp_path, monkeypatch, capsys
         tiny.train(tmp_path / "a", **settings)
     )
     shutil.copy(tiny.corpus / "images/0000-0.jpg", "-a.jpg")
-    Path("a.html").write_text('<h1>Fair</h1><p>Anna Adler came.</p><img src="-a.jpg">')
+    Path("a.csv").write_text("image,text\n./-a.jpg,Anna Adler came.\n")
 
     capsys.readouterr()
     scores = concaps.evaluate(run, split="val", beam=2)
-    captions = concaps.load(Path(run), beam=2).caption("a.html", Path("-a.jpg"))
+    captions = concaps.load(Path(run), beam=2).caption("a.csv", Path("-a.jpg"))
     assert capsys.readouterr().out == "" and len(captions) == 2
     evaluate.main(["--run", run, "--split", "val", "--beam", "2", "--json"])
     assert scores == json.loads(capsys.readouterr().out)
-    caption.main(["--run", run, "--beam", "2", "--json", "--", "a.html", "-a.jpg"])
+    caption.main(["--run", run, "--beam", "2", "--json", "--", "a.csv", "-a.jpg"])
     assert captions == json.loads(capsys.readouterr().out)
 
 
@@ -48,7 +48,7 @@ def test_mistakes_are_exceptions(tiny):
         (lambda: concaps.train(model="gpt"), "invalid choice"),
         (lambda: concaps.train(**tiny.settings(data=tiny.corpus, lambdas=[1] * 9)), "too many"),
         (lambda: concaps.load("nowhere"), "has no best.pt"),
-        (lambda: concaps.load(tiny.concaps_run).caption("none.html"), "does not exist"),
+        (lambda: concaps.load(tiny.concaps_run).caption("none.csv"), "does not exist"),
         (
             lambda: concaps.load(tiny.concaps_run).caption(
                 tiny.corpus / "images/0000-0.jpg", beam=9
@@ -67,8 +67,8 @@ def test_help_shows_a_dozen_flags_and_help_all_the_rest(capsys):
             train.main([flag])
         shown.append(capsys.readouterr().out)
     assert shown[0].count("\n  --") <= 14 and "--gamma" not in shown[0]
-    assert "--window" in shown[1].partition("\nConCaps:")[2].partition("\nMSSRD:")[0]
-    assert "--gamma" in shown[1].partition("\nMSSRD:")[2]
+    assert "--window" in shown[1].partition("\nConCaps's search")[2].partition("\n\n")[0]
+    assert "--gamma" in shown[1].partition("\nMSSRD's module")[2]
 
 
 LOSS = """
@@ -81,13 +81,14 @@ LINE = '    "apart": Term(apart_loss, states=1, fakes=True),\n'
 SCRIPT = """
 import json, sys, torch, concaps
 settings, old = json.loads(sys.argv[1]), sys.argv[2]
-model = concaps.load(concaps.train(**settings))._loaded[1].model
+model = concaps.load(concaps.train(**settings))._loaded.captioner.model
 states = torch.randn(2, 16)
 assert model.vertical_score(states).all() and not model.horizontal_score(states, states).any()
 assert concaps.load(old).caption(settings["data"] + "/images/0000-0.jpg")
 """
 
 
+@pytest.mark.slow
 def test_a_new_loss_is_one_function_and_one_line(tiny, tmp_path):
     ignored = shutil.ignore_patterns(".*", "corpora", "runs", "tests", "docs")
     copy = shutil.copytree(ROOT, tmp_path / "copy", ignore=ignored)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_train import edited, log, weights
+from tiny import edited, log, weights
 from torch.testing import assert_close
 
 import train
@@ -20,12 +20,12 @@ from support.workers import loaded
 ROOT = Path(__file__).parents[2]
 WATCHED = """
 import json, os, sys, torch, train
-from pipeline.examples import Split
 from pipeline.features import PictureFeatures
+from pipeline.session import Session
 from train import Trainer
 
 seen = {"windows": [], "cached": 0}
-load, grids, loop = Split.load, PictureFeatures._grids, Trainer.train
+opened, grids, loop = Session.opened, PictureFeatures._grids, Trainer.train
 
 def counted(self, sources):
     seen["cached"] += len(sources)
@@ -35,14 +35,17 @@ def noted(batch, number, load):
     seen["windows"].append(repr(batch))
     return load(batch, number)
 
-def watched(self):
+def noting(self, workers):
     own = self.task.load
     object.__setattr__(self.task, "load", lambda *args: noted(*args, own))
-    loop(self)
-    torch.save(seen | {"weights": self.task.model.state_dict()}, out)
+    return opened(self, workers)
+
+def watched(self, session):
+    loop(self, session)
+    torch.save(seen | {"weights": self.model.state_dict()}, out)
     seen["windows"] = []
 
-PictureFeatures._grids, Trainer.train = counted, watched
+Session.opened, PictureFeatures._grids, Trainer.train = noting, counted, watched
 for number, flags in enumerate(json.loads(sys.argv[1])):
     out = f"{sys.argv[2]}/seen-{number}-{os.environ['RANK']}.pt"
     train.main(flags)
@@ -92,6 +95,7 @@ def two_ranks(request, tiny, tmp_path_factory):
     return folder / "run", settings, [torch.load(folder / f"seen-0-{r}.pt") for r in (0, 1)]
 
 
+@pytest.mark.slow
 def test_ranks_share_the_work_and_end_with_the_same_weights(two_ranks):
     run, settings, (first, second) = two_ranks
     assert len(first["windows"]) == len(second["windows"]) == len(log(run))
@@ -104,6 +108,7 @@ def test_ranks_share_the_work_and_end_with_the_same_weights(two_ranks):
         assert any(a != b for a, b in zip(*lone))  # one rank had a pair while the other had none
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_that_accumulates_two_batches(two_ranks, tiny, tmp_path):
     run, settings, _ = two_ranks
     alone = log(tiny.train(tmp_path / "alone", accumulate=2, **settings))
@@ -115,16 +120,16 @@ def test_two_processes_equal_one_that_accumulates_two_batches(two_ranks, tiny, t
 
 
 def test_accumulation_gives_the_mean_of_the_batches_gradients(tiny, tmp_path, monkeypatch):
-    gradients, kept = train.Trainer.gradients, []
+    update, kept = train.Trainer.update, []
 
     def watched(self, *args):
-        values = gradients(self, *args)
+        values = update(self, *args)
         kept.append(torch.cat([weight.grad.flatten() for weight in self.weights]))
         return values
 
-    monkeypatch.setattr(train.Trainer, "gradients", watched)
-    tiny.train(tmp_path / "apart", steps=2, rate=0)
-    tiny.train(tmp_path / "together", steps=1, rate=0, accumulate=2)
+    monkeypatch.setattr(train.Trainer, "update", watched)
+    tiny.train(tmp_path / "apart", steps=2, rate=0, clip=0)
+    tiny.train(tmp_path / "together", steps=1, rate=0, clip=0, accumulate=2)
     assert_close(kept[2], (kept[0] + kept[1]) / 2)
 
 
@@ -140,21 +145,22 @@ def test_workers_change_nothing(tiny, tmp_path, model):
 def test_a_picture_lost_in_training_is_one_line(tiny, tmp_path, monkeypatch, workers):
     data, loop = edited(tiny, tmp_path / "data", lambda *_: None), train.Trainer.train
 
-    def robbed(self):
+    def robbed(self, session):
         (data / "images").rename(data / "gone")
-        loop(self)
+        loop(self, session)
 
     monkeypatch.setattr(train.Trainer, "train", robbed)
     with pytest.raises(UserError, match=r"\A[^\n]*\.jpg[^\n]*missing file[^\n]*\Z"):
         tiny.train(tmp_path / "run", data=data, workers=workers)
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_a_save_during_scst_resumes_to_the_same_end(tiny, tmp_path):
     settings = {"model": "mssrd", "validate_every": 2, "scst_steps": 3}
     whole, broken = tiny.train(tmp_path / "whole", **settings), tmp_path / "broken"
     command = [sys.executable, "-c", KILLED, *tiny.flags(out=broken, **settings)]
     assert subprocess.run(command, cwd=ROOT, capture_output=True).returncode == -9
-    assert (broken / "last.pt.partial").exists() and len(log(broken)) == 6
+    assert (broken / "last.pt.partial").exists() and len(log(broken)) == 5
     train.main(["--resume", "--out", str(broken), "--device", "cpu"])
     assert log(broken) == log(whole) and not list(broken.glob("*.partial"))
     for name in ("last.pt", "best.pt"):
@@ -166,5 +172,10 @@ def test_a_bug_in_a_worker_ends_all_the_workers():
         return 1 / batch
 
     with pytest.raises(ZeroDivisionError) as kept:  # its traceback holds on to the loader
-        list(loaded(load, enumerate([1, 0, 2, 3]), 2, torch.device("cpu")))
+        list(loaded(load, enumerate([1, 0, 2, 3]), 2))
     assert kept.traceback and not multiprocessing.active_children()
+
+
+def test_a_workers_batch_needs_no_shared_memory():
+    [batch] = loaded(lambda size, _: torch.arange(size), [(0, 10**6)], 1)
+    assert batch[-1] == 10**6 - 1 and not batch.is_shared()

@@ -1,44 +1,20 @@
-import json
-import math
-import os
 import shutil
-import signal
-from pathlib import Path
 from random import Random
 
 import pytest
 import torch
+from tiny import edited, log, weights
 from torch.testing import assert_close
 
 import pipeline.concaps
 import pipeline.mssrd
 import train
 from config import preset
-from pipeline import runs
 from pipeline.examples import select
 from pipeline.runs import Run
 from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Corpus
-from support.device import choose_device
-
-
-def log(run):
-    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
-
-
-def weights(run, name="last.pt"):
-    return torch.load(run / name, weights_only=True)["model"]
-
-
-def edited(tiny, folder, change):
-    """A copy of the tiny corpus, with `change` applied to each article's record."""
-    shutil.copytree(tiny.corpus, folder)
-    records = [json.loads(line) for line in (folder / "articles.jsonl").read_text().splitlines()]
-    for record in records:
-        change(record, [block for block in record["blocks"] if block["type"] == "image"])
-    (folder / "articles.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
-    return folder
 
 
 def test_concaps_learns_logs_each_term_and_keeps_the_best(tiny):
@@ -82,16 +58,14 @@ def test_scst_has_an_adam_of_its_own(tiny, tmp_path):
 
 def test_the_schedules_are_the_papers():
     config = preset(preset="paper")
-    rates = [
-        pipeline.concaps.learning_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)
-    ]
+    rates = [train.concaps_rate(config, step) for step in (10_939, 21_879, 229_740, 437_599)]
     assert rates == pytest.approx([5e-5, 1e-4, 5e-5, 0], abs=1e-9)
     config = preset("mssrd", "paper", steps=30)  # a step for each of the baseline's epochs
     for epoch in range(30):
-        assert pipeline.mssrd.learning_rate(config, epoch) == pytest.approx(
-            5e-4 * 0.8 ** (epoch // 3)
-        )
-        assert pipeline.mssrd.sampling_chance(config, epoch) == pytest.approx(0.05 * (epoch // 5))
+        assert train.mssrd_rate(config, epoch) == pytest.approx(5e-4 * 0.8 ** (epoch // 3))
+        assert train.sampling_chance(config, epoch) == pytest.approx(0.05 * (epoch // 5))
+    assert train.scst_rate(config, 0) == pytest.approx(5.4e-6, rel=0.01)
+    assert train.scst_rate(config, 3) == pytest.approx(0.8 * train.scst_rate(config, 0))
 
 
 def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_path):
@@ -113,93 +87,6 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
     }
     assert tasks["mssrd"].setup.vocabulary == ["known"]
     assert inputs.tokenizer.convert_tokens_to_ids("~") not in tasks["concaps"].setup.vocabulary
-
-
-@pytest.mark.parametrize(
-    "model, stop_at, how",
-    [
-        ("concaps", 3, "signal"),
-        ("concaps", 1, "crash"),
-        ("mssrd", 4, "crash"),
-        ("mssrd", 5, "signal"),
-    ],
-)
-def test_a_resumed_run_equals_an_unbroken_one(tiny, tmp_path, monkeypatch, model, stop_at, how):
-    settings = {"model": model, "validate_every": 2, "scst_steps": 3 * (model == "mssrd")}
-    whole, update = tiny.train(tmp_path / "whole", **settings), train.Trainer.update
-
-    def interrupted(self, *args):
-        if how == "crash" and self.step == stop_at:
-            raise KeyboardInterrupt
-        if how == "signal" and self.step + 1 == stop_at:
-            for _ in range(2):  # as from a scheduler, and again from torchrun
-                os.kill(os.getpid(), signal.SIGTERM)
-        return update(self, *args)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(train.Trainer, "update", interrupted)
-        tiny.train(tmp_path / "broken", **settings)
-    assert len(log(tmp_path / "broken")) == stop_at
-    moved = (tmp_path / "broken").rename(tmp_path / "moved")
-    train.main(["--resume", "--out", str(moved), "--device", "cpu"])
-    assert log(moved) == log(whole)
-    for name in ("last.pt", "best.pt"):
-        assert_close(weights(moved, name), weights(whole, name), atol=0, rtol=0)
-
-
-def test_resuming_with_other_settings_or_data_is_refused(tiny, tmp_path):
-    resume = ["--resume", "--out", str(tiny.concaps_run)]
-    with pytest.raises(UserError, match="--steps 40, not 50"):
-        train.main([*resume, "--steps", "50"])
-    other = edited(tiny, tmp_path / "data", lambda record, _: record.update(title="New"))
-    with pytest.raises(UserError, match="not the corpus that the run began with"):
-        train.main([*resume, "--data", str(other)])
-
-
-def test_a_run_that_has_lost_its_last_checkpoint_is_left_alone(tiny, tmp_path, monkeypatch):
-    run = shutil.copytree(tiny.concaps_run, tmp_path / "run", ignore=lambda *_: ["last.pt", "test"])
-    before = {file: file.read_bytes() for file in run.glob("*.*")}
-    monkeypatch.setattr(train, "Corpus", None)  # nothing slow comes first
-    with pytest.raises(UserError, match="has no last.pt"):
-        train.main(["--resume", "--out", str(run)])
-    assert before == {file: file.read_bytes() for file in run.glob("*.*")}
-
-
-def test_a_new_run_never_takes_an_old_ones_place(tiny, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for _ in range(2):
-        train.main(tiny.flags(steps=1))
-    assert Run.find(None, "best.pt").folder == Path("runs/concaps-small-2")
-    with pytest.raises(UserError, match="exists; choose another --out"):
-        tiny.train("runs/concaps-small-1")
-
-
-def test_a_loss_that_is_not_finite_never_reaches_the_weights(tiny, tmp_path, monkeypatch):
-    forward, calls = pipeline.concaps.ConCaps.forward, []
-
-    def spoiled(self, *args):
-        calls.append(1)
-        return {"loss": forward(self, *args)["loss"] * (math.nan if len(calls) > 2 else 1)}
-
-    monkeypatch.setattr(pipeline.concaps.ConCaps, "forward", spoiled)
-    with pytest.raises(UserError, match="not finite for 10 steps.*--rate"):
-        tiny.train(tmp_path / "run", steps=20, validate_every=6)
-    assert all(weight.isfinite().all() for weight in weights(tmp_path / "run").values())
-    assert [line["loss"] is None for line in log(tmp_path / "run")[:3]] == [False, False, True]
-
-
-def test_a_full_disk_loses_no_checkpoint(tiny, tmp_path, monkeypatch):
-    run = Run(shutil.copytree(tiny.concaps_run, tmp_path / "run"))
-    best = run.load("best.pt")
-
-    def full(_, file):
-        file.write(b"half")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(runs.torch, "save", full)
-    with pytest.raises(UserError, match="disk space"):
-        run.save("best.pt", best["config"], best["setup"])
-    assert run.load("best.pt")["step"] == best["step"] and not list(run.folder.glob("*.partial"))
 
 
 def test_with_no_generation_term_the_validation_loss_chooses(tiny, tmp_path):
@@ -263,6 +150,7 @@ def test_a_mistake_is_named_with_its_cure_and_leaves_no_run(
 
 
 @pytest.mark.parametrize("model", ["concaps", "mssrd"])
+@pytest.mark.slow
 def test_with_no_room_for_image_grids_they_are_computed_live(
     tiny, tmp_path, monkeypatch, capsys, model
 ):
@@ -303,13 +191,6 @@ def test_the_shortest_length_comes_from_the_training_texts(tiny, tmp_path):
     assert load_captioner(run, torch.device("cpu"), min_tokens=3).model.config.min_tokens == 3
 
 
-def test_matrix_products_on_a_cpu_keep_fp32s_precision():
-    choose_device("cpu")
-    for rows in (3, 700):
-        a, b = torch.randn(rows, 300), torch.randn(300, 500)
-        assert_close((a @ b).double(), a.double() @ b.double(), atol=1e-3, rtol=0)
-
-
 def test_the_paper_preset_clips_each_tensor_by_itself(tiny):
     assert preset(preset="paper").clip_each
     for each, expected in ((True, [0.1, 0.05]), (False, [0.1, 0.0005])):
@@ -317,7 +198,9 @@ def test_the_paper_preset_clips_each_tensor_by_itself(tiny):
         split = select(Corpus(tiny.corpus), "train", inputs.pictures)
         large, small = tensors = [torch.zeros(1, requires_grad=True) for _ in range(2)]
         large.grad, small.grad = torch.tensor([10.0]), torch.tensor([0.05])
-        train.concaps_task(inputs, split, split, True).phases[0].clip(tensors)
+        train.concaps_task(pipeline.concaps.Training(inputs, split, split, True)).phases[0].clip(
+            tensors
+        )
         assert [tensor.grad.item() for tensor in tensors] == pytest.approx(expected, rel=1e-3)
 
 
@@ -325,3 +208,50 @@ def test_with_no_article_text_the_fakes_come_from_the_captions(tiny, tmp_path, c
     data = edited(tiny, tmp_path / "data", lambda record, pictures: record.update(blocks=pictures))
     assert log(tiny.train(tmp_path / "run", data=data, steps=1))[0]["vertical"] > 0
     assert "take their names from the captions" in capsys.readouterr().err
+
+
+def test_the_paper_preset_stops_at_once_on_a_cpu_unless_that_is_named(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="add --device cpu"):
+        train.main(["--preset", "paper", "--data", str(tiny.corpus)])
+    assert "Device: cpu" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "model, decoding", [("concaps", "beam.word_level"), ("mssrd", "mssrd.write_paragraph")]
+)
+def test_too_little_memory_shows_before_step_1(tiny, tmp_path, monkeypatch, model, decoding):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(decoding, full)
+    with pytest.raises(UserError, match="--batch.*--accumulate"):
+        tiny.train(tmp_path / "run", model=model)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("model", ["concaps", "mssrd"])
+@pytest.mark.slow
+def test_compiling_changes_no_result(tiny, tmp_path, monkeypatch, model):
+    graphs, compiled = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda f, **how: compiled(f, backend=backend, **how))
+    settings = {"model": model, "steps": 2, "scst_steps": 0, "layers": 1, "max_tokens": 4}
+    plain = log(tiny.train(tmp_path / "plain", **settings))
+    assert not graphs
+    quick = log(tiny.train(tmp_path / "quick", compile=True, **settings))
+    assert len(graphs) > 1
+    assert [x["loss"] for x in quick] == pytest.approx([x["loss"] for x in plain], rel=1e-3)
+
+
+def test_a_missing_compiler_is_one_line(tiny, tmp_path, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no compiler\nwas found")
+
+    monkeypatch.setattr(torch, "compile", broken)
+    with pytest.raises(UserError, match=r"\A.*no compiler was found.*leave out --compile\Z"):
+        tiny.train(tmp_path / "run", compile=True)

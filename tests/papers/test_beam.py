@@ -7,15 +7,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import TOKENS
+from tiny import TOKENS, words
 from torch.testing import assert_close
 
-from beam import caption_level, choose, keep_best, penalise_trigrams, word_level
+from beam import caption_level, keep_best, two_level, word_level
 from coherence import end_states
-
-
-def words(row):
-    return [word for word in row.tolist() if word != TOKENS.pad]
+from topdown import penalise_trigrams
 
 
 @torch.no_grad()
@@ -114,7 +111,8 @@ def test_two_level_search_equals_brute_force_with_the_heads_that_were_trained(la
     for head in model.heads.values():
         head.output.weight.mul_(30)
     sizes = [3, 1, 2, 3]
-    found = word_level(model.decoder, model.remember(tiny.encoded(9)), beams=3)
+    config = replace(config, beam=3, caption_beam=27)
+    found, choices = two_level(model, model.remember(tiny.encoded(9)), sizes, config)
     expected = []
     for scores, states in zip(found.scores.split(sizes), found.states.split(sizes)):
 
@@ -128,17 +126,8 @@ def test_two_level_search_equals_brute_force_with_the_heads_that_were_trained(la
             return total / max(1, len(heads))
 
         expected += brute_force(len(scores), 3, single, pair)
-    assert choose(model, found, sizes, replace(config, caption_beam=27)).tolist() == expected
+    assert choices.tolist() == expected
     assert any(expected) == any(lambdas[1:])
-
-
-@pytest.mark.parametrize("shortest, lengths", [(0, {1}), (4, {4}), (99, {6})])
-def test_a_model_that_wants_to_stop_is_held_to_the_shortest_length(shortest, lengths):
-    model, _ = tiny.concaps(max_tokens=6)
-    logits = model.decoder.logits
-    model.decoder.logits = lambda x: logits(x) + 50 * (torch.arange(TOKENS.size) == TOKENS.end)
-    found = word_level(model.decoder, model.remember(tiny.encoded(3)), 1, min_tokens=shortest)
-    assert {len(words(row)) - 1 for row in found.tokens[:, 0]} == lengths
 
 
 def test_no_caption_that_ended_is_lost_to_a_worse_one(monkeypatch):

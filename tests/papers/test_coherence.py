@@ -5,21 +5,21 @@ import pytest
 import tiny
 import torch
 
-from coherence import TERMS, fake_pairs, positive_pairs, stranger_pairs
+from coherence import TERMS, fake_mask, positive_mask, stranger_mask
 from config import preset
 
 
 def test_five_articles_of_three_images_give_30_30_and_180_pairs():
     batch = tiny.batch([3] * 5)
-    assert len(positive_pairs(batch.window)) == 30
-    assert len(fake_pairs(batch.window, batch.has_fake)) == 30
-    assert len(stranger_pairs(batch.article)) == 180
+    assert positive_mask(batch.window).sum() == 30
+    assert fake_mask(batch.window, batch.has_fake).sum() == 30
+    assert stranger_mask(batch.article).sum() == 180
 
 
 def test_two_windows_of_one_article_are_neither_neighbours_nor_strangers():
     batch = tiny.batch([2, 1], articles=[4, 4])
-    assert positive_pairs(batch.window).tolist() == [[0, 1], [1, 0]]
-    assert len(stranger_pairs(batch.article)) == 0
+    assert positive_mask(batch.window).nonzero().tolist() == [[0, 1], [1, 0]]
+    assert stranger_mask(batch.article).sum() == 0
 
 
 def plain_terms(model, batch, encoded):

@@ -71,10 +71,3 @@ def test_the_text_is_a_softmax_weighted_sum_of_the_layers():
     encoded = tiny.encoded(2)
     a, b, c = encoded.text_states
     assert_close(model.contexts(encoded)["text"].features, (a + 2 * b + 5 * c) / 8)
-
-
-@pytest.mark.parametrize("mixer", ["convolution", "attention"])
-def test_the_spelt_out_attention_equals_pytorchs(mixer):
-    model, _ = tiny.concaps(mixer=mixer, dropout=0)
-    batch, encoded = tiny.batch([3, 2]), tiny.encoded(5)
-    assert_close(model.eval()(batch, encoded), model.train()(batch, encoded))

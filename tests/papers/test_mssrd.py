@@ -5,38 +5,16 @@ import pytest
 import tiny
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support.recurrence import unrolled
+from tiny import REFERENCES
+from tiny import WORDS as TOKENS
 from torch.testing import assert_close
 
-from beyond.redecoders import AttentiveReDecoder
 from config import preset
-from data import pad_rows
-from encoders import Context
-from mssrd import (
-    MSSRD,
-    ReDecoder,
-    draw,
-    habits,
-    policy_loss,
-    select_regions,
-    select_words,
-    selection,
-)
-from pipeline.mssrd import scst_rate
-from support.vocabulary import Words
-
-TOKENS = Words(list("abcdefgh")).tokens
-REFERENCES = pad_rows([[4, 5, 6, 7, 2], [8, 2], [9, 10, 11, 2]], TOKENS.pad)
-
-
-def build(again=ReDecoder, **changes):
-    torch.manual_seed(0)
-    model = MSSRD(
-        preset("mssrd", **tiny.SIZES | {"max_tokens": 8} | changes), TOKENS, 6, redecoder=again
-    )
-    return model.eval(), tiny.context([5, 2, 3], 6)
+from mssrd import policy_loss, select_regions, select_words, selection
+from support.tensors import Context
+from topdown import allowed, habits, scheduled_sample, shifted, write_paragraph
 
 
 def plain_selection(e, u, gamma, reading):
@@ -81,14 +59,10 @@ def test_eq_4_to_10_equal_a_plain_loop_whatever_the_padding(reading, sizes, seed
         assert not kept[row, t:].any() and not missed[row, k:].any()
 
 
-both = pytest.mark.parametrize("again", [ReDecoder, AttentiveReDecoder])
-
-
-@both
 @pytest.mark.parametrize("fusion", ["concat", "product", "add"])
-def test_padding_and_batch_mates_change_no_stage(fusion, again):
-    model, regions = build(again, fusion=fusion)
-    inputs, written = model.inputs(REFERENCES), model.write(regions, 3)
+def test_padding_and_batch_mates_change_no_stage(fusion):
+    model, regions = tiny.mssrd(fusion=fusion)
+    inputs, written = shifted(REFERENCES, TOKENS), model.write(regions, 3)
     for row, count in enumerate(regions.mask.sum(1)):
         own = Context(regions.features[None, row, :count], regions.mask[None, row, :count])
         assert [model.unpadded(p)[0] for p in model.write(own, 3)] == [
@@ -102,7 +76,7 @@ def test_padding_and_batch_mates_change_no_stage(fusion, again):
 
 
 def test_the_three_fusions_join_the_same_two_vectors():
-    model, regions = build()
+    model, regions = tiny.mssrd()
     e, v = model.again.select(REFERENCES, regions).fused.chunk(2, 1)
     for fusion, expected in (("product", e * v), ("add", e + v)):
         model.again.config = replace(model.config, fusion=fusion)
@@ -111,20 +85,19 @@ def test_the_three_fusions_join_the_same_two_vectors():
 
 @pytest.mark.parametrize("draft", [[[2]] * 3, [[0, 0]] * 3, [[]] * 3, [[4, 2], [0, 0], [2, 0]]])
 @pytest.mark.parametrize("counts", [[5, 2, 3], [0, 2, 0], [0, 0, 0]])
-@both
-def test_an_empty_draft_or_no_region_gives_no_nan(draft, counts, again):
-    model, _ = build(again)
+def test_an_empty_draft_or_no_region_gives_no_nan(draft, counts):
+    model, _ = tiny.mssrd()
     regions, loss = tiny.context(counts, 6), 0
     for earlier in ([], [torch.tensor(draft, dtype=torch.long)]):
         decoder, state = model.begin(regions, earlier)
-        loss += decoder(model.inputs(REFERENCES), state)[0].square().mean()
+        loss += decoder(shifted(REFERENCES, TOKENS), state)[0].square().mean()
     loss.backward()
     assert loss.isfinite() and all(w.grad.isfinite().all() for w in model.parameters())
 
 
 @pytest.mark.parametrize("method", ["cross_entropy", "self_critical"])
 def test_drafts_are_the_test_time_output_whatever_the_reference(method, monkeypatch):
-    model, regions = build(dropout=0.5)
+    model, regions = tiny.mssrd(dropout=0.5)
     expected = [paragraphs.tolist() for paragraphs in model.write(regions, 2)]
     drafts, start = [], model.again.start
 
@@ -140,9 +113,8 @@ def test_drafts_are_the_test_time_output_whatever_the_reference(method, monkeypa
     assert all(module.training for module in model.modules())
 
 
-@both
-def test_cross_entropy_equals_a_word_by_word_loop(again):
-    model, regions = build(again)
+def test_cross_entropy_equals_a_word_by_word_loop():
+    model, regions = tiny.mssrd()
     terms, drafts = model.cross_entropy(regions, REFERENCES, 3), model.write(regions, 2)
     for stage in range(3):
         decoder, state = model.begin(regions, drafts[:stage])
@@ -157,7 +129,7 @@ def test_cross_entropy_equals_a_word_by_word_loop(again):
 
 @pytest.mark.parametrize("stages", [0, 1, 3])
 def test_every_weight_gets_a_gradient_at_any_number_of_stages(stages):
-    model, regions = build(stages=stages)
+    model, regions = tiny.mssrd(stages=stages)
     model.train().cross_entropy(regions, REFERENCES, stages + 1, 0.25)["loss"].backward()
     assert [
         name for name, w in model.named_parameters() if w.grad is None or not w.grad.any()
@@ -177,29 +149,24 @@ class Stubborn(torch.nn.Module):
         return self.logits.expand(len(words), 1, -1), state
 
 
-def test_the_trigram_penalty_is_soft_and_for_greedy_decoding_only():
-    model, _ = build(max_tokens=5)
+def stubborn(model, lead, sample=False):
     state = (torch.zeros(1),)
+    return write_paragraph(Stubborn(lead), state, model.tokens, model.config, sample)[0].tolist()
+
+
+def test_the_trigram_penalty_is_soft_and_for_greedy_decoding_only():
+    model, _ = tiny.mssrd(max_tokens=5)
     assert model.config.repeat_penalty == pytest.approx(2 * math.log(2))
-    assert model.decode(Stubborn(2), state, sample=False).tolist() == [[4, 4, 4, 4, 5, 2]]
-    model, _ = build(max_tokens=5, repeat_penalty=100)
-    assert model.decode(Stubborn(30), state, sample=False).tolist() == [[4, 4, 4, 5, 4, 2]]
-    assert model.decode(Stubborn(30), state, sample=True).tolist() == [[4, 4, 4, 4, 4, 2]]
+    assert stubborn(model, 2, sample=False) == [4, 4, 4, 4, 5, 2]
+    model, _ = tiny.mssrd(max_tokens=5, repeat_penalty=100)
+    assert stubborn(model, 30, sample=False) == [4, 4, 4, 5, 4, 2]
+    assert stubborn(model, 30, sample=True) == [4, 4, 4, 4, 4, 2]
 
 
 def test_scheduled_sampling_swaps_the_stated_share_of_inputs():
-    model, _ = build()
-    inputs = model.scheduled_sample(Stubborn(30), (), torch.full((200, 21), 9), 0.25)
+    inputs = scheduled_sample(Stubborn(30), (), torch.full((200, 21), 9), 0.25)
     assert (inputs[:, 0] == 9).all()
     assert (inputs[:, 1:] != 9).float().mean() == pytest.approx(0.25, abs=0.03)
-
-
-def test_draw_follows_the_distribution():
-    torch.manual_seed(0)
-    chances = torch.tensor([0, 0.1, 0, 0.6, 0.3, 0])
-    counts = draw(chances.log().expand(20_000, -1)).flatten().bincount(minlength=6)
-    assert_close(counts / 20_000, chances, atol=0.01, rtol=0)
-    assert not counts[chances == 0].any()
 
 
 def test_the_policy_loss_equals_a_plain_loop():
@@ -215,12 +182,12 @@ def test_the_policy_loss_equals_a_plain_loop():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_one_scst_step_moves_a_sample_the_way_of_its_advantage(sign, monkeypatch):
-    model, _ = build(stages=1)
-    regions, samples, decode = tiny.context([4], 6), [], model.decode
+    model, _ = tiny.mssrd(stages=1)
+    regions, samples = tiny.context([4], 6), []
     greedy = model.write(regions, 2)
 
-    def watched(decoder, state, sample):
-        paragraph = decode(decoder, state, sample)
+    def watched(*args, sample=False):
+        paragraph = write_paragraph(*args, sample)
         samples.extend([paragraph] * sample)
         return paragraph
 
@@ -230,10 +197,12 @@ def test_one_scst_step_moves_a_sample_the_way_of_its_advantage(sign, monkeypatch
 
     def log_probability(stage):
         decoder, state = model.begin(regions, greedy[:stage])
-        logits = model.allowed(decoder(model.inputs(samples[stage]), state)[0][0])
+        logits = allowed(decoder(shifted(samples[stage], TOKENS), state)[0], TOKENS, model.config)[
+            0
+        ]
         return -F.cross_entropy(logits, samples[stage][0], reduction="sum").item()
 
-    monkeypatch.setattr(model, "decode", watched)
+    monkeypatch.setattr("mssrd.write_paragraph", watched)
     terms = model.self_critical(regions, REFERENCES[:1], reward)
     assert (terms["sample_reward"], terms["greedy_reward"], terms["advantage"]) == (sign, 0, sign)
     before = [log_probability(0), log_probability(1)]
@@ -248,34 +217,15 @@ def test_habits_count_words_and_repeats():
 
 
 def test_every_stage_is_held_to_the_shortest_length():
-    model, regions = build(min_tokens=5)
+    model, regions = tiny.mssrd(min_tokens=5)
     for decoder in (model.first, model.again):
         decoder.output.bias.data[TOKENS.end] = 50
     assert {len(row) for p in model.write(regions, 3) for row in model.unpadded(p)} == {6}
 
 
-@pytest.mark.parametrize("width", [4, 512])  # the larger goes through oneDNN
-@settings(max_examples=10)
-@given(st.integers(1, 6), st.integers(0, 999))
-def test_an_unrolled_cell_has_the_plain_cells_outputs_and_gradients(width, words, seed):
-    torch.manual_seed(seed)
-    cell, inputs = torch.nn.LSTMCell(3, width), torch.randn(words, 2, 3, requires_grad=True)
-    results = []
-    for step in (cell, unrolled(cell)):
-        state, loss = (torch.zeros(2, width),) * 2, 0
-        for x in inputs:
-            state = step(x, state)
-            loss += state[0].sin().sum()
-        wanted = [inputs, *cell.parameters()]
-        results.append(
-            [loss, *(torch.autograd.grad(loss, wanted, retain_graph=True) for _ in "12")]
-        )
-    assert_close(*results)
-
-
 @pytest.mark.parametrize("shortest, length", [(5, 6), (20, 9)])
 def test_scst_explores_and_scores_the_same_held_policy(shortest, length):
-    model, regions = build(min_tokens=shortest)
+    model, regions = tiny.mssrd(min_tokens=shortest)
     model.first.output.bias.data[TOKENS.end] = 50
     sample, logits = model.explore(regions, [])
     assert {len(row) for row in model.unpadded(sample)} == {length}
@@ -283,16 +233,15 @@ def test_scst_explores_and_scores_the_same_held_policy(shortest, length):
     assert policy_loss(logits, sample, torch.ones(3), TOKENS).isfinite()
 
 
-@both
 @pytest.mark.parametrize("draft", ["previous", "blank"])
-def test_only_the_blank_control_ignores_its_draft_and_it_has_the_same_weights(again, draft):
-    model, regions = build(again, draft=draft)
+def test_only_the_blank_control_ignores_its_draft_and_it_has_the_same_weights(draft):
+    model, regions = tiny.mssrd(draft=draft)
     one, other = (
         model.cross_entropy(regions, REFERENCES, 2, given=given)["loss"]
         for given in (REFERENCES, REFERENCES.flip(0))
     )
     assert (one == other) == (draft == "blank")
-    assert_close(model.state_dict(), build(again)[0].state_dict())
+    assert_close(model.state_dict(), tiny.mssrd()[0].state_dict())
 
 
 def test_open_gates_give_plain_sums():
@@ -303,16 +252,8 @@ def test_open_gates_give_plain_sums():
         assert_close(fused[row], F.layer_norm(torch.stack(sums), (4,)).flatten())
 
 
-def test_the_papers_scst_rate_goes_on_from_its_first_schedule():
-    config = preset("mssrd", "paper")
-    assert scst_rate(config, 0) == pytest.approx(5.4e-6, rel=0.01)
-    assert scst_rate(config, 4373) == pytest.approx(0.8 * scst_rate(config, 0))  # 3 epochs later
-    assert scst_rate(replace(config, scst_decay=False), 4373) == 5e-5
-
-
-@both
-def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32(again):
-    model, regions = build(again)
+def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32():
+    model, regions = tiny.mssrd()
     found = []
     for enabled in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
@@ -325,7 +266,7 @@ def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32(again):
 
 @pytest.mark.parametrize("shortest, length", [(0, 9), (3, 4)])
 def test_end_soon_stops_at_the_first_full_stop_past_the_least_length(shortest, length):
-    model, _ = build(end_soon=True, min_tokens=shortest, repeat_penalty=0)
+    model, _ = tiny.mssrd(end_soon=True, min_tokens=shortest, repeat_penalty=0)
     for stop, expected in ((4, length), (5, 9)):
         model.tokens = TOKENS._replace(stop=stop)
-        assert model.decode(Stubborn(30), (torch.zeros(1),), sample=False).shape == (1, expected)
+        assert len(stubborn(model, 30)) == expected

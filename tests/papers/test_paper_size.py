@@ -25,6 +25,7 @@ def stepped(model, loss, rate):
     return any((w.flatten()[-4096:] != old).any() for w, old in zip(model.parameters(), before))
 
 
+@pytest.mark.slow
 def test_concaps_has_200_million_weights_and_takes_a_step():
     torch.manual_seed(0)
     config, tokens = preset(preset="paper"), tiny.TOKENS._replace(size=50_265)
@@ -43,6 +44,7 @@ def test_concaps_has_200_million_weights_and_takes_a_step():
     assert stepped(model, terms["loss"], config.rate)
 
 
+@pytest.mark.slow
 def test_mssrd_takes_a_step_of_both_kinds():
     torch.manual_seed(0)
     config, tokens = preset("mssrd", "paper"), Words(list(map(str, range(5000)))).tokens

@@ -1,54 +1,10 @@
+import os
+
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from support.products import LARGE, linear, times
-from support.recurrence import tanh
-from torch.testing import assert_close
 
-from support.console import UserError, quoted
+from support.console import Parser, UserError, before_torch, quoted
 from support.device import CPU, autocast, cast_for_amp, choose_device
-
-WEIGHT = torch.randn(LARGE // 32 + 1, 64, generator=torch.Generator().manual_seed(0))
-
-
-@given(st.lists(st.integers(0, 4), max_size=3), st.integers(0, 999))
-def test_a_large_product_is_the_plain_one_for_any_shape(shape, seed):
-    torch.manual_seed(seed)
-    x = torch.randn(*shape, 128)[..., ::2]  # not contiguous
-    with torch.no_grad():
-        assert_close(linear(x, WEIGHT), (x.double() @ WEIGHT.double().T).float(), atol=1e-4, rtol=0)
-
-
-def test_a_large_product_keeps_its_gradient():
-    x = torch.randn(3, 64, requires_grad=True)
-    linear(x, WEIGHT)[:, 5].sum().backward()
-    assert_close(x.grad, WEIGHT[5].expand(3, -1))
-
-
-@given(st.lists(st.integers(1, 9), max_size=2), st.booleans(), st.integers(0, 999))
-def test_a_large_product_has_the_exact_gradients(shape, biased, seed):
-    torch.manual_seed(seed)
-    inputs = [torch.randn(*shape, 64), WEIGHT, *[torch.randn(len(WEIGHT))] * biased]
-    upstream, found = torch.randn(*shape, len(WEIGHT)) / 100, []
-    for product, kind in ((linear, torch.float), (torch.nn.functional.linear, torch.double)):
-        leaves = [each.to(kind, copy=True).requires_grad_() for each in inputs]
-        found.append(torch.autograd.grad(product(*leaves), leaves, upstream.to(kind)))
-    assert_close(*found, atol=1e-4, rtol=0, check_dtype=False)
-
-
-@pytest.mark.parametrize("weight", [WEIGHT, WEIGHT.T, WEIGHT[:5]])
-def test_a_weight_that_is_laid_out_once_serves_any_number_of_rows(weight):
-    product = times(weight)
-    for x in (torch.randn(rows, weight.shape[1]) / 10 for rows in (1, 15, 70)):
-        assert_close(product(x).double(), x.double() @ weight.double().T, atol=1e-3, rtol=0)
-
-
-def test_a_large_tanh_and_its_gradient_are_exact():
-    x = (5 * WEIGHT.T[None]).requires_grad_()
-    assert_close(tanh(x).double(), x.double().tanh(), atol=1e-6, rtol=0)
-    [gradient] = torch.autograd.grad(tanh(x).sum(), x)
-    assert_close(gradient.double(), x.double().cosh() ** -2, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("found", [None, "mps", "xpu"])
@@ -81,7 +37,7 @@ def test_a_hint_is_quoted_for_the_users_shell(monkeypatch, system, path, word):
 def test_a_cpu_uses_bf16_only_if_asked_and_able(monkeypatch, asked, able):
     monkeypatch.setattr("support.device.cpu_has_bf16", lambda: able)
     with torch.no_grad(), autocast(CPU, asked):
-        product = linear(torch.randn(3, 64), WEIGHT)
+        product = torch.randn(3, 4) @ torch.randn(4, 5)
     assert product.dtype == (torch.bfloat16 if asked and able else torch.float32)
 
 
@@ -92,3 +48,26 @@ def test_a_cast_model_lets_go_of_its_checkpoints_memory(monkeypatch):
     cast_for_amp(model, CPU, True)
     assert torch.equal(model[0].weight, stored) and model[1].weight.dtype == torch.bfloat16
     assert model[0].weight.data_ptr() != stored.data_ptr()
+
+
+@pytest.mark.parametrize("seen", [False, True], ids=["old driver", "old card"])
+def test_a_gpu_that_pytorch_cannot_use_is_named_with_the_cure(monkeypatch, capsys, seen):
+    def no_kernel(*_, **__):
+        raise RuntimeError("no kernel image for Tesla V100\nand a page of advice")
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("support.device.nvidia_gpu", lambda: "Tesla V100, 535.1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: seen)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert choose_device("cpu") == CPU and not capsys.readouterr().err
+    assert choose_device() == CPU and "Tesla V100" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"\A.*Tesla V100.*pip install .*--device cpu\Z"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize("own", [{}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "7"}])
+def test_threads_sleep_when_idle_unless_the_user_says_otherwise(monkeypatch, own):
+    monkeypatch.setattr(os, "environ", dict(own))
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    before_torch(Parser())
+    assert os.environ == own if own else os.environ
