@@ -50,3 +50,9 @@ def stored(tiny, tmp_path, monkeypatch):
         (here / Path(made).name).symlink_to(made)
     monkeypatch.chdir(here)
     monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
+
+
+@pytest.fixture
+def no_java(monkeypatch):
+    """Score without it, as it is slow to start."""
+    monkeypatch.setenv("PATH", "")
