@@ -1,190 +1,263 @@
-"""Time our code beside other ways to the same answer. Weights are random: nothing is downloaded."""
+"""Time our searches beside their peers, and the `paper` preset's training step.
+
+Weights and inputs are random, in the real shapes, so nothing is downloaded. On a GPU, both sides
+of a race run under AMP.
+"""
 
 import json
-import os
+import math
 import sys
-import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
+import torch
+from torch import Tensor
+
+import data
+from beam import two_level, word_level
+from beyond.warm_start import copy_decoder
+from coherence import ConCaps
+from config import Config, preset
+from decoder import Decoder
+from encoders import Encoded
 from pipeline.flags import add_compile, add_device
+from pipeline.formats import Setup
+from pipeline.text_features import TextFeatures
+from pipeline.trained import compile_layers
+from pipeline.training import Phase, Task
+from support.cache import Cache
 from support.console import Parser, UserError, at_least, notice, run_command
+from support.device import CPU, autocast, choose_device, moved
+from support.tensors import Context
+from support.vocabulary import Tokens
+from train import Trainer, concaps_task
 
-PAIRS = {
-    "beam_vs_transformers": "times as fast as transformers' beam search",
-    "greedy_vs_transformers": "times as fast as transformers' greedy search",
-    "beam_vs_transformers_best": "times as fast as theirs, compiled, with a static cache",
-    "greedy_vs_transformers_best": "times as fast as theirs, compiled, with a static cache",
-    "two_level_vs_beam": "times the time of plain beam search",
-    "train_share_of_matmul": "of a large matrix product's FLOP/s",
-    "paragraph_vs_stepwise": "times as fast as a word-by-word loop",
+TOKENS = Tokens(size=50_265, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
+CAPTION = 25  # tokens
+PICTURE = {"image": (49, 2048), "faces": (4, 512), "objects": (16, 2048)}  # items, and their width
+ROBERTA = {"num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
+
+Race = tuple[Callable[[], Tensor], Callable[[], Tensor]]  # ours, and its peer; both give captions
+
+
+def context(config: Config, items: int, width: int, device: torch.device) -> Context:
+    features = torch.randn(config.batch, items, width, device=device)
+    return Context(features, torch.ones(config.batch, items, dtype=torch.bool, device=device))
+
+
+def full_length(log_probs: Tensor, written: Tensor) -> Tensor:
+    """So that both sides do the same work. As in transformers, the forced </s> costs nothing."""
+    log_probs[..., TOKENS.end] = 0 if written.shape[2] == CAPTION else -math.inf
+    return log_probs
+
+
+def against_transformers(beams: int, text_tokens: int, device: torch.device) -> Race:
+    """The weights of one BART-base decoder on both sides, from the text's states to captions."""
+    from transformers import BartConfig, BartForConditionalGeneration
+    from transformers.modeling_outputs import BaseModelOutput
+
+    config = preset(preset="warm", max_tokens=CAPTION)
+    tokens = TOKENS._replace(prompt=(2, 0))
+    shape = BartConfig(
+        vocab_size=tokens.size,
+        d_model=config.width,
+        encoder_layers=0,
+        decoder_layers=config.layers,
+        decoder_attention_heads=config.heads,
+        decoder_ffn_dim=config.feed_forward,
+        init_std=1.5 / math.sqrt(config.width),  # with BART's own, one word would repeat for ever
+    )
+    bart: Any = BartForConditionalGeneration(shape)
+    decoder = Decoder(config, tokens, {"text": config.width})
+    copy_decoder(decoder, bart.get_decoder())
+    for model in (bart, decoder):
+        model.to(device).eval().requires_grad_()  # or AMP would cast a frozen weight for every word
+    text: Any = context(config, text_tokens, config.width, device)
+
+    def ours() -> Tensor:
+        memory = decoder.remember({"text": text})
+        return word_level(decoder, memory, beams, full_length).tokens[:, 0]
+
+    def theirs() -> Tensor:
+        return bart.generate(
+            encoder_outputs=BaseModelOutput(text.features),
+            attention_mask=text.mask.long(),
+            decoder_input_ids=torch.tensor([tokens.prompt] * config.batch, device=device),
+            num_beams=beams,
+            suppress_tokens=list(tokens.banned),
+            min_new_tokens=CAPTION,
+            max_new_tokens=CAPTION + 1,
+            forced_eos_token_id=tokens.end,
+        )[:, len(tokens.prompt) :]
+
+    return ours, theirs
+
+
+def paper_model(config: Config, text_states: int, device: torch.device) -> ConCaps:
+    widths = {"text": config.width} | {part: width for part, (_, width) in PICTURE.items()}
+    return ConCaps(config, TOKENS, widths, text_states).to(device)
+
+
+def against_plain_beam(device: torch.device) -> Race:
+    """The `paper` preset's decoder and heads. Both sides give the same candidates."""
+    config = preset(preset="paper", max_tokens=CAPTION)
+    model = paper_model(config, 1, device).eval()
+    text = context(config, config.text_tokens, config.width, device)
+    parts = (context(config, *shape, device) for shape in PICTURE.values())
+    text_of = torch.arange(config.batch, device=device)
+    encoded = Encoded([text.features], text.mask, text_of, *parts)
+    windows = [config.window] * (config.batch // config.window)
+    return (
+        lambda: two_level(model, model.remember(encoded), windows, config, full_length)[0].tokens,
+        lambda: word_level(model.decoder, model.remember(encoded), config.beam, full_length).tokens,
+    )
+
+
+SPEED_UPS = {  # the peer's time over ours
+    "beam_vs_transformers": partial(against_transformers, 3, 512),
+    "beam_vs_transformers_128": partial(against_transformers, 3, 128),
+    "greedy_vs_transformers": partial(against_transformers, 1, 512),
+    "greedy_vs_transformers_128": partial(against_transformers, 1, 128),
 }
-AT_BEST = [key for key in PAIRS if key.endswith("_best")]
+RACES: dict[str, Callable[..., Race]] = {**SPEED_UPS, "two_level_vs_beam": against_plain_beam}
 
 
-def make_parser() -> Parser:
-    parser = Parser(description=__doc__)
-    parser.add_argument("--only", nargs="*", choices=PAIRS, metavar="KEY", help=", ".join(PAIRS))
-    meaning = "of each side (default: 3; on a CPU, 1 where transformers is compiled)"
-    parser.add_argument("--repeats", type=at_least(1), metavar="N", help=meaning)
-    parser.add_argument(
-        "--paper-steps",
-        type=at_least(0),
-        metavar="N",
-        help="also time so many steps of the paper preset (default: 200 on CUDA, 0 on a CPU)",
-    )
-    parser.add_argument(
-        "--scale",
-        type=at_least(100),
-        nargs="+",
-        metavar="N",
-        help="also time the first step on generated corpora of so many image records",
-    )
-    add_device(parser)
-    add_compile(parser, "on CUDA")
-    parser.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-    return parser
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
 
 
-def run_race(race: Any, repeats: int, device: Any) -> dict[str, Any]:
-    """An untimed round gives the answers. Then the sides take turns, and medians are compared."""
-    import torch
+@torch.no_grad()
+def race(key: str, repeats: int, device: torch.device) -> list[float]:
+    """Each side's median time. They take turns, so that a busy moment costs both."""
+    torch.manual_seed(0)
+    sides = RACES[key](device)
+    if not torch.equal(sides[0](), sides[1]()):  # in fp32, as AMP's rounding breaks near ties
+        raise UserError(f"the two sides of {key} write different captions, so they are not timed")
 
-    def seconds(side: Any) -> float:
-        wait = torch.cpu.synchronize if device.type == "cpu" else torch.accelerator.synchronize
-        wait()
-        start = time.perf_counter()
-        side()
-        wait()
-        return time.perf_counter() - start
+    def timed(side: Callable[[], Tensor]) -> float:
+        with autocast(device):
+            return seconds(side, device)
 
-    same = race.same(race.ours(), race.other())
-    for side in (race.ours, race.other) * 2 if device.type == "cuda" else ():
-        side()  # a CUDA graph is recorded on its second run
-    rounds = [(seconds(race.ours), seconds(race.other)) for _ in range(repeats)]
-    ours, other = map(median, zip(*rounds))
-    return {"ratio": race.ratio(ours, other), "seconds": [ours, other], "same_answer": same}
+    warm_up = int(device.type == "cuda")  # for AMP's kernels
+    rounds = [list(map(timed, sides)) for _ in range(warm_up + repeats)]
+    return list(map(median, zip(*rounds[warm_up:])))
 
 
-def peak_gb(device: Any) -> float | None:
-    """On CUDA, what was reserved since the last call; otherwise, the process's highest so far."""
-    import torch
+class RandomTraining:
+    """`pipeline.concaps.Training` with one batch in memory, where each image has its own text."""
 
-    from experiments.timed_training import resident_gb
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config, self.device = config, device
+        self.model = paper_model(config, ROBERTA["num_hidden_layers"] + 1, device)
+        self.texts = TextFeatures(config, device, Cache(), TOKENS.pad)
+        self.text = torch.randint(4, TOKENS.size, (config.batch, config.text_tokens)).tolist()
+        self.parts = [context(config, *shape, CPU) for shape in PICTURE.values()]
+        true, fake = torch.randint(4, TOKENS.size, (2, config.batch, CAPTION)).tolist()
+        window = tuple(range(config.window))
+        groups = [data.Group(n, window) for n in range(config.batch // config.window)]
+        self.batch = data.make_batch(groups, true, fake, TOKENS)
 
-    if device.type != "cuda":
-        if sys.platform == "win32":
-            return None
-        import resource
+    def tensors(self, batch: data.Batch) -> tuple[data.Batch, Encoded]:
+        text_of = torch.arange(self.config.batch, device=self.device)
+        parts = (moved(part, self.device) for part in self.parts)
+        return moved(batch, self.device), Encoded(*self.texts.get(self.text), text_of, *parts)
 
-        return resident_gb(resource.getrusage(resource.RUSAGE_SELF))
-    peak = torch.cuda.max_memory_reserved() / 1e9
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    return peak
+    def task(self, phase: Phase) -> Task:
+        setup = Setup("", "", synthetic=True, vocabulary=[], widths={}, brought=[])
+        return Task(self.config, setup, self.model, [phase], iter(()), lambda b, _: b, None)
 
 
-def measure(args: Any, size: Any) -> dict[str, Any]:
-    import torch
-    from pipeline.compiling import pays
+def paper_pace(steps: int, compiled: bool, device: torch.device) -> dict[str, Any]:
+    """RoBERTa-large, the decoder, the losses and Adam; not the disk, nor validation."""
+    from transformers import RobertaConfig, RobertaModel
 
-    from config import preset
-    from experiments import timed_pairs, timed_training
-    from support.device import choose_device
+    config = preset(preset="paper")
+    shape: Any = ROBERTA | {"hidden_size": config.width, "vocab_size": TOKENS.size}
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        RobertaModel(RobertaConfig(max_position_embeddings=514, **shape)).save_pretrained(folder)
+        training: Any = RandomTraining(replace(config, text_model=folder), device)
+        task = concaps_task(training)
+        if compiled:
+            compile_layers(task.model)
+        trainer, [phase] = Trainer(task, device), task.phases
+        optimizer = torch.optim.Adam(trainer.weights, eps=phase.epsilon, fused=True)
 
-    device, theirs = choose_device(args.device), timed_pairs.against_transformers
-    compiled = pays(preset(preset="paper"), device) if args.compile is None else args.compile
-    makers: dict[str, Any] = {
-        "beam_vs_transformers": partial(theirs, beams=3),
-        "greedy_vs_transformers": partial(theirs, beams=1),
-        "beam_vs_transformers_best": partial(theirs, beams=3, at_best=True),
-        "greedy_vs_transformers_best": partial(theirs, beams=1, at_best=True),
-        "two_level_vs_beam": timed_pairs.two_level_against_beam,
-        "train_share_of_matmul": timed_pairs.training_against_matmul,
-        "paragraph_vs_stepwise": timed_pairs.paragraph_against_stepwise,
-    }
-    on_gpu = device.type == "cuda"
-    name = torch.cuda.get_device_name() if on_gpu else device.type.upper()
-    name += f", {torch.get_num_threads()} thread(s)" if device.type == "cpu" else ""
-    result: dict[str, Any] = {"device": name, "torch": str(torch.__version__), "details": {}}
-    result["compiled"] = compiled
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        mock.patch.dict(os.environ, CONCAPS_CACHE=folder),
-    ):
-        if args.scale:  # first: a process that we start counts our own peak memory as its least
-            result["scale"] = timed_training.growth(Path(folder), size, sorted(set(args.scale)))
-        if args.only is None:
-            result |= timed_training.count_reads(Path(folder, "reads"))
-        usual = [key for key in PAIRS if key not in AT_BEST or args.compile is not False]
-        for key in usual if args.only is None else args.only:
-            notice(f"Timing {key}.")
-            torch.manual_seed(0)
-            repeats = args.repeats or (1 if key in AT_BEST and device.type == "cpu" else 3)
-            try:
-                found = run_race(makers[key](size, device, compiled=compiled), repeats, device)
-            except UserError as error:
-                if key not in AT_BEST:
-                    raise
-                notice(f"Left out, as {error}.")  # a CPU may have no C++ compiler
-                continue
-            result[key] = found.pop("ratio")
-            result["details"][key] = found | {"peak_gb": peak_gb(device)}
-            notice(f"{result[key]:.2f} {PAIRS[key]}.")
-        if steps := 200 * on_gpu if args.paper_steps is None else args.paper_steps:
-            peak_gb(device)
-            place, steps = Path(folder, "paper"), max(2, steps)
-            pace = timed_training.paper_pace(place, size, device, steps, compiled)
-            result["paper"] = pace | {"peak_gb": peak_gb(device)}
-    return result
+        def train(count: int) -> None:
+            for step in range(count):
+                trainer.update(phase, step, [training.batch], optimizer)
+
+        train(1 + steps // 4)  # untimed: it loads, compiles, and finds fp16's scale
+        each = seconds(partial(train, steps), device) / steps
+    pace = {"images_per_second": config.batch / each, "hours": config.steps * each / 3600}
+    return pace | {"peak_gb": peak_gb(device), "compiled": compiled}
+
+
+def peak_gb(device: torch.device) -> float | None:
+    """What CUDA reserved; or else the most that this process has held, if the system tells."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved() / 1e9
+    if sys.platform == "win32":
+        return None
+    from resource import RUSAGE_SELF, getrusage
+
+    return getrusage(RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def text(result: dict[str, Any]) -> str:
-    lines = [
-        f"{result['device']}; PyTorch {result['torch']}{'; compiled' * result.get('compiled', 0)}"
-    ]
-
-    def memory(found: dict[str, Any]) -> str:
-        return "" if found["peak_gb"] is None else f"; {found['peak_gb']:.1f} GB"
-
-    for key, found in result["details"].items():
-        ours, other = found["seconds"]
+    lines = [f"{result['device']}; PyTorch {result['torch']}"]
+    for key, (ours, peer) in result["seconds"].items():
+        meaning = "times as fast" if key in SPEED_UPS else "times as long"
+        lines.append(f"{key:<28}{result[key]:5.2f} {meaning} ({ours:.3f} s against {peer:.3f} s)")
+    if pace := result.get("paper"):
+        memory = f"; {pace['peak_gb']:.1f} GB" if pace["peak_gb"] else ""
         lines.append(
-            f"{key:<28}{result[key]:5.2f} {PAIRS[key]} "
-            f"({ours:.3f} s and {other:.3f} s{memory(found)})"
-        )
-    if "host_reads_per_step" in result:
-        lines.append(
-            f"reads from the device: {result['host_reads_per_step']} a training step, "
-            f"{result['host_reads_per_token']:.3f} a token"
-        )
-    for grids in ("cached", "live") if "paper" in result else ():
-        pace = result["paper"][f"{grids}_grids"]
-        lines.append(
-            f"paper preset, {grids} image grids: {pace['images_per_second']:.1f} images/s, "
-            f"{pace['hours']:,.1f} hours for all its steps{memory(result['paper'])}"
-        )
-    for each in result.get("scale", ()):
-        lines.append(
-            f"{each['records']:,} records: first step after {each['seconds']:.0f} s; "
-            f"{each['peak_gb']:.2f} GB"
+            f"paper preset{', compiled' * pace['compiled']}: {pace['images_per_second']:.2f} "
+            f"images/s, so {pace['hours']:,.1f} hours for all its steps{memory}"
         )
     return "\n".join(lines)
 
 
-def main(argv: list[str] | None = None, size: Any = None) -> None:
+def make_parser() -> Parser:
+    parser = Parser(prog="python -m experiments.bench", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=RACES, metavar="KEY", help=", ".join(RACES))
+    add("--repeats", type=at_least(1), default=3, metavar="N", help="of each side (default: 3)")
+    meaning = "training steps to time (default: 200 on CUDA, else 1; 0 with --only)"
+    add("--paper-steps", type=at_least(0), metavar="N", help=meaning)
+    add_device(parser)
+    add_compile(parser)
+    add("--json", action="store_true", help="print one JSON value and nothing else")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
-
-    from experiments.timed_pairs import Size
-
-    result = measure(args, size or Size())
+    device = choose_device(args.device)
+    on_gpu, threads = device.type == "cuda", torch.get_num_threads()
+    name = torch.cuda.get_device_name() if on_gpu else f"{device}, {threads} thread(s)"
+    result: dict[str, Any] = {"device": name, "torch": str(torch.__version__), "seconds": {}}
+    for key in RACES if args.only is None else args.only:
+        notice(f"Timing {key}.")
+        ours, peer = result["seconds"][key] = race(key, args.repeats, device)
+        result[key] = peer / ours if key in SPEED_UPS else ours / peer
+    usual = 0 if args.only is not None else 200 if on_gpu else 1
+    if steps := usual if args.paper_steps is None else args.paper_steps:
+        notice("Timing the paper preset's training.")
+        result["paper"] = paper_pace(steps, bool(args.compile), device)
     print(json.dumps(result) if args.json else text(result))
-    if wrong := [key for key, found in result["details"].items() if not found["same_answer"]]:
-        raise UserError(f"the two sides of {', '.join(wrong)} disagree, so their times mean little")
 
 
 if __name__ == "__main__":
