@@ -78,7 +78,7 @@ def load(code: str, ask: str) -> Any:
             f"{ask} needs {file.as_posix()}, which this copy of the project lacks; "
             f"restore {file.parts[0]}/, or do without it"
         )
-    found = __import__(module, fromlist=["_"])  # not importlib's: see concaps/_flat.py
+    found = __import__(module, None, None, ["_"])  # not importlib's: see concaps/_flat.py
     return getattr(found, name) if name else found
 
 
