@@ -266,6 +266,8 @@ PRESETS = {  # `warm` is ours, and is in beyond/presets.py
     ("concaps", "small"): Config(
         steps=900,
         dropout=0.0,
+        cpu_amp=True,
+        amp_all=True,
         # Four departures, which make a short run's captions agree (docs/choices.md):
         add_words=True,
         fakes="article",

@@ -98,7 +98,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 
 def cpu_has_bf16() -> bool:
     """Without the instructions, bf16 is emulated, and slower than fp32."""
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def amp_type(device: torch.device, cpu_amp: bool) -> torch.dtype | None:

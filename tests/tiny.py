@@ -189,7 +189,7 @@ class Tiny:
         models = {"text_model": self.roberta, "image_model": self.resnet, "detector": self.detr}
         pictures = {"image_size": 64, "crop_size": 32, "detector_size": 64, "confidence": 0.1}
         short = {"steps": 4, "batch": 6, "max_tokens": 24, "min_count": 1, "ner": self.tagger}
-        return SIZES | models | pictures | short | more
+        return SIZES | models | pictures | short | {"cpu_amp": False} | more
 
     def config(self, **more):
         return preset(**self.settings(**more))

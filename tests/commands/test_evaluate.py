@@ -89,6 +89,7 @@ def test_two_level_decoding_without_its_scores_is_plain_beam_search(tiny, tmp_pa
     assert captions("--decode", "greedy") == captions("--beam", 1)
 
 
+@pytest.mark.slow
 def test_plain_beam_search_gets_a_row_with_its_own_scores(tiny, scored, capsys):
     flags = ("--run", tiny.concaps_run, "--split", "train", "--vertical-weight", 1000)
     both, plain = scored(*flags), scored(*flags, "--decode", "beam")

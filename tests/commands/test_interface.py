@@ -48,7 +48,7 @@ def test_mistakes_are_exceptions(tiny):
         (lambda: concaps.train(model="gpt"), "invalid choice"),
         (lambda: concaps.train(**tiny.settings(data=tiny.corpus, lambdas=[1] * 9)), "too many"),
         (lambda: concaps.load("nowhere"), "has no best.pt"),
-        (lambda: concaps.load(tiny.concaps_run).caption("none.csv"), "does not exist"),
+        (lambda: concaps.load(tiny.concaps_run).caption("none.csv"), "not a file"),
         (
             lambda: concaps.load(tiny.concaps_run).caption(
                 tiny.corpus / "images/0000-0.jpg", beam=9

@@ -85,8 +85,11 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
         "PERSON": ["Ben Brooks"],
         "GPE": ["Tokyo"],
     }
-    assert tasks["mssrd"].setup.vocabulary == ["known"]
-    assert inputs.tokenizer.convert_tokens_to_ids("~") not in tasks["concaps"].setup.vocabulary
+    assert tasks["mssrd"].captioner.setup.vocabulary == ["known"]
+    assert (
+        inputs.tokenizer.convert_tokens_to_ids("~")
+        not in tasks["concaps"].captioner.setup.vocabulary
+    )
 
 
 def test_with_no_generation_term_the_validation_loss_chooses(tiny, tmp_path):

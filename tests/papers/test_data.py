@@ -9,6 +9,7 @@ from tiny import TOKENS
 
 import data
 from data import Group
+from pipeline.inputs import nearest_text
 from support.corpus import Article, Picture
 from support.entities import Span
 
@@ -30,8 +31,8 @@ def test_the_text_is_centred_on_the_picture():
 
 def test_nearest_text_starts_with_the_paragraph_before():
     story = article("1", "2", "3 4", Picture(), "5", "6")
-    assert data.nearest_text(story, 3, numbers, 50) == [3, 4, 99, 5, 2, 6, 1]
-    assert data.nearest_text(story, 3, numbers, 4) == [3, 4, 99, 5]
+    assert nearest_text(story, 3, numbers, 50) == [3, 4, 99, 5, 2, 6, 1]
+    assert nearest_text(story, 3, numbers, 4) == [3, 4, 99, 5]
 
 
 @given(st.integers(0, 12), st.integers(0, 12), st.integers(2, 30))
@@ -47,14 +48,14 @@ def test_the_window_is_one_unbroken_stretch_and_wastes_no_room(before, after, li
 
 def test_no_caption_reaches_the_text_even_as_a_paragraph():
     story = article("1", "77", Picture(caption="77"), Picture(caption="88"), "88", "2")
-    for around in (data.centred_text, data.nearest_text):
+    for around in (data.centred_text, nearest_text):
         assert sorted(around(story, 2, numbers, 50)) == [1, 2, 99]
 
 
 def test_a_caption_is_cut_from_the_title_and_from_within_a_paragraph_but_a_name_stays():
     pictures = Picture(caption="7 7 7 7 7 8"), Picture(caption="5")
     story = article("1 7  7 7 7 7 8 2", *pictures, "5 3", title="7 7 7 7 7 8")
-    for around in (data.centred_text, data.nearest_text):
+    for around in (data.centred_text, nearest_text):
         assert around(story, 1, numbers, 50) == [1, 2, 5, 3]
 
 
@@ -91,7 +92,7 @@ def test_only_the_ends_of_a_huge_paragraph_are_tokenised():
 
     story = article("1 " + "2 " * 10**6 + "3", Picture(), "4 " + "5 " * 10**6)
     assert data.centred_text(story, 1, counted, 5)[1:] == [2, 3, 4, 5]
-    assert data.nearest_text(story, 1, counted, 2) == [1, 2]
+    assert nearest_text(story, 1, counted, 2) == [1, 2]
 
 
 def test_a_long_caption_is_cut_at_a_full_stop():
