@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from support import rooms
 from support.console import Parser, UserError, quoted, run_command
 from teaching.assignments import ASSIGNMENTS, Part
 
@@ -47,7 +48,7 @@ With full marks, train your model. It takes a few minutes, and downloads its pre
 def student_copy(names: Sequence[str]) -> dict[Path, bytes]:
     """Each file by its place in the copy. Tests, docs and experiments hold answers, and stay."""
     checks = [f"checks/{name}{suffix}" for name in names for suffix in (".py", ".pt")]
-    wanted = [*needed(COMMANDS), *(ROOT / "teaching" / name for name in (*MARKER, *checks))]
+    wanted = [*needed(), *(ROOT / "teaching" / name for name in (*MARKER, *checks))]
     wanted += [file for pattern in OTHERS for file in ROOT.glob(pattern)]
     files = {file.relative_to(ROOT): file.read_bytes() for file in wanted}
     for name in names:
@@ -57,13 +58,14 @@ def student_copy(names: Sequence[str]) -> dict[Path, bytes]:
     return files | {Path("README.md"): handout(names).encode()}
 
 
-def needed(commands: Sequence[str]) -> Iterator[Path]:
-    """The files that the commands' import statements lead to.
+def needed() -> Iterator[Path]:
+    """The files that the commands lead to, by import statements or by support/rooms.py.
 
-    That leaves out stray files, and the baselines that are loaded by name. Some of those hold a
+    That leaves out stray files, and the trained systems of baselines/. Some of those hold a
     contrastive loss or SCST of their own.
     """
-    modules = list(commands)
+    named = (code.partition(":")[0] for part in rooms.PARTS.values() for code in part.values())
+    modules = list({*COMMANDS, *named})
     for module in modules:  # it grows
         path = ROOT.joinpath(*module.split("."))
         for file in filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py")):

@@ -103,8 +103,7 @@ CONVOLUTION = (
         "runs of K numbers; a softmax and `dropout` make each run the weights of one head. A head "
         "owns D/H neighbouring channels, and averages their gated values over the last K tokens, "
         "the oldest first and the token itself last. Then comes `output`. Before the first token "
-        "stand the gated values in `past`, or zeros. Also give the `past` for the next call. "
-        "You have no need of `start`.",
+        "stand the gated values in `past`, or zeros. Also give the `past` for the next call.",
     ),
 )
 

@@ -97,21 +97,17 @@ def heat(values: Tensor, rows: Sequence[str], columns: Sequence[str], title: str
 
 
 def pairs(window: Tensor, kinds: Mapping[str, Tensor], scores: Sequence[Tensor] = ()) -> None:
-    """A B × B square for each list of pairs. With no `scores`, the first is blue, the rest red."""
-    size, every = len(window), panels(len(kinds), 4.5)
+    """A B × B square for each mask of pairs. With no `scores`, the first is blue, the rest red."""
+    every, ticks = panels(len(kinds), 4.5), range(0, len(window), 2)
     edges = [0, *window.bincount().cumsum(0).tolist()]
-    for n, (axes, (title, listed)) in enumerate(zip(every, kinds.items())):
-        square = np.full((size, size), np.nan)
-        square[tuple(listed.T.numpy())] = scores[n] if scores else 0.1 if n else 0.9
+    for n, (axes, (title, mask)) in enumerate(zip(every, kinds.items())):
+        square = np.where(mask, scores[n] if scores else 0.1 if n else 0.9, np.nan)
         drawn = axes.imshow(square, cmap="coolwarm_r", vmin=0, vmax=1)
         for a, b in pairwise(edges):
             axes.add_patch(
                 Rectangle((a - 0.5, a - 0.5), b - a, b - a, fill=False, lw=2, clip_on=False)
             )
-        ticks = range(0, size, 2)
-        axes.set(
-            title=f"{title}\n{len(listed)} pairs", xlabel="image j", xticks=ticks, yticks=ticks
-        )
+        axes.set(title=f"{title}\n{mask.sum()} pairs", xlabel="image j", xticks=ticks, yticks=ticks)
     every[0].set_ylabel("image i")
     if scores:
         plt.colorbar(drawn, ax=every, label="σ(head)", shrink=0.8, pad=0.01)

@@ -17,15 +17,7 @@ def check_banded() -> Checks:
 
 def check_forward() -> Checks:
     def mixer(heads: int, taps: int) -> decoder.DynamicConvolution:
-        return filled(
-            decoder.DynamicConvolution(
-                Config(
-                    width=6,
-                    heads=heads,
-                ),
-                taps,
-            )
-        )
+        return filled(decoder.DynamicConvolution(Config(width=6, heads=heads), taps))
 
     layer, x = mixer(2, 3), numbers("x", 2, 2, 5, 6).requires_grad_()
     whole, _ = layer(x, None)

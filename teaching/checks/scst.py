@@ -1,13 +1,14 @@
 """MSSRD eq. 2-3. The model's paragraphs are scripted, so that no chance is left."""
 
 from math import inf
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
 import mssrd
 from config import Config
-from encoders import Context
+from support.tensors import Context
 from teaching.checks import TOKENS, Check, Checks, filled, learns, numbers
 
 REFERENCE = torch.tensor([[3, 4, 5, 2], [6, 7, 2, 0]])
@@ -15,9 +16,9 @@ GREEDY = torch.tensor([[[3, 3, 2, 0], [5, 2, 0, 0]], [[3, 4, 6, 2], [6, 4, 2, 0]
 SAMPLED = torch.tensor([[[3, 4, 5, 2], [7, 6, 6, 2]], [[7, 2, 0, 0], [6, 7, 5, 2]]])
 
 
-class Scripted(mssrd.MSSRD):
-    def decode(self, decoder: nn.Module, state: mssrd.State, sample: bool) -> Tensor:
-        return (SAMPLED if sample else GREEDY)[int(isinstance(decoder, mssrd.ReDecoder))]
+def scripted(decoder: nn.Module, *_: object, sample: bool = False) -> Tensor:
+    """In place of `write_paragraph`."""
+    return (SAMPLED if sample else GREEDY)[int(isinstance(decoder, mssrd.ReDecoder))]
 
 
 def reward(paragraph: list[int], reference: list[int]) -> float:
@@ -42,11 +43,12 @@ def check_policy_loss() -> Checks:
 
 
 def check_self_critical() -> Checks:
-    def trained(stages: int, given: Tensor | None = None) -> tuple[Scripted, dict[str, Tensor]]:
-        config = Config("mssrd", stages=stages, gate="open", width=4, redecoder_width=4, dropout=0)
-        model = filled(Scripted(config, TOKENS, 3))
+    def trained(stages: int, given: Tensor | None = None) -> tuple[mssrd.MSSRD, dict[str, Tensor]]:
+        config = Config(stages=stages, gate="open", width=4, redecoder_width=4, dropout=0)
+        model = filled(mssrd.MSSRD(config, TOKENS, 3))
         regions = Context(numbers("regions", 2, 2, 3), torch.ones(2, 2, dtype=torch.bool))
-        return model, model.self_critical(regions, REFERENCE, reward, given)
+        with mock.patch.object(mssrd, "write_paragraph", scripted):
+            return model, model.self_critical(regions, REFERENCE, reward, given)
 
     _, terms = trained(0)
     yield Check({"loss", "sample_reward", "greedy_reward"} <= set(terms), "A key is missing.")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import mssrd
 from config import Config
-from encoders import Context
+from support.tensors import Context
 from teaching.checks import Check, Checks, learns, numbers
 
 CLAMP, SHIFT = Config(gate="clamp"), Config(gate="shift", gamma=3.0)
