@@ -1,6 +1,7 @@
 """After CAPG-VAE (Chatterjee and Schwing, 2018): tie each topic to the sentence before, and to all.
 
 A random code z stands for what the picture leaves open, so one picture has many paragraphs.
+In runs as short as `small`'s and `warm`'s, the decoder learns to ignore it.
 
 Our reading:
 - The equations were not checked against the paper. The decoder keeps the shared LSTMs, where

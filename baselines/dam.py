@@ -1,6 +1,6 @@
 """After DAM (Wang, Luo, Li, Huang and Yin, 2018): attend to regions that know their depth.
 
-With depth, a paragraph can say what is in front of what.
+With depth, a paragraph can say what is in front of what. Each region needs its box.
 
 Our reading:
 - The equations and sizes are ours, on the decoder of Regions-Hierarchical.

@@ -46,10 +46,8 @@ def running_cider(cider: CiderD, words: list[int], references: list[int]) -> lis
 
 def returns(rewards: Tensor, sentence: Tensor) -> tuple[Tensor, Tensor]:
     """From the words' rewards r_ij: R_ij = Σ_(n≥j) r_in, and R_(i+1) = Σ_(m>i) r_m. All (B, T)."""
-    same, later = (
-        sentence[:, :, None] == sentence[:, None],
-        sentence[:, :, None] < sentence[:, None],
-    )
+    same = sentence[:, :, None] == sentence[:, None]
+    later = sentence[:, :, None] < sentence[:, None]
     return (same.triu() * rewards[:, None]).sum(2), (later * rewards[:, None]).sum(2)
 
 
@@ -80,18 +78,16 @@ class DHPV(Baseline):
         self, regions: Any, reference: Tensor, reward: Any, given: Tensor | None = None
     ) -> dict[str, Tensor]:
         with without_dropout(self):
-            sample = write_paragraph(
-                *self.begin(regions, []), self.tokens, self.config, sample=True
-            )
+            policy, state = self.begin(regions, [])
+            sample = write_paragraph(policy, state, self.tokens, self.config, sample=True)
             return self.learn_from(sample, self.rewards(sample, reference, reward), regions)
 
     def rewards(self, sample: Tensor, reference: Tensor, cider: CiderD) -> Tensor:
         """r_ij = F(through word ij) - F(before it), (B, T)."""
         pairs = zip(self.unpadded(sample), self.unpadded(reference))
         gains = [torch.tensor(running_cider(cider, *pair)).diff() for pair in pairs]
-        return torch.stack([F.pad(g, (0, sample.shape[1] - len(g))) for g in gains]).to(
-            sample.device
-        )
+        rows = [F.pad(gain, (0, sample.shape[1] - len(gain))) for gain in gains]
+        return torch.stack(rows).to(sample.device)
 
     def learn_from(self, sample: Tensor, rewards: Tensor, regions: Any) -> dict[str, Tensor]:
         policy, words, real = self.first, shifted(sample, self.tokens), sample != self.tokens.pad

@@ -1,5 +1,7 @@
 """After RP-GAN (Che, Fan, Xiong and Zhao, 2020): embed the regions' relations, and fool a critic.
 
+Each region needs its box. The second phase, `--scst-steps`, is the adversarial one.
+
 Our reading:
 - The equations and sizes are ours, on the decoder of DAM.
 - The corpora have no (subject, predicate, object) labels, so there is no relation loss. A region
@@ -69,9 +71,8 @@ class RPGAN(Baseline):
     def with_critic(self, regions: Any, reference: Tensor, *fakes: Tensor) -> dict[str, Tensor]:
         """The word loss, and the discriminator's: -log Q(reference) - log(1 - Q(fake))."""
         words = (reference != self.tokens.pad) & (reference != self.tokens.end)
-        order = (
-            torch.rand_like(words, dtype=torch.float).where(words, 1).argsort(dim=1, stable=True)
-        )
+        noise = torch.rand_like(words, dtype=torch.float)
+        order = noise.where(words, 1).argsort(dim=1, stable=True)  # the words, shuffled
         fakes = (*fakes, reference.gather(1, order), reference.roll(1, 0))
         wrong = torch.cat([self.judge(fake, regions) for fake in fakes])
         critic = F.softplus(-self.judge(reference, regions)).mean() + F.softplus(wrong).mean()

@@ -1,6 +1,9 @@
 """Show, Attend and Tell (Xu et al., 2015): look at another part of the picture for each word.
 
 It never reads the article.
+
+Our reading:
+- This is the paper's soft attention, without its deep output and its penalty on the attention.
 """
 
 import torch

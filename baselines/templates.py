@@ -2,7 +2,8 @@
 
 An LSTM looks at the picture and at a fixed vector for each of the article's sentences, and writes
 "PERSON_ opens the fair in GPE_." The names are then put in from the article. Pooled Embeddings and
-Tough-to-beat differ in those vectors, and in how they choose the names.
+Tough-to-beat differ in those vectors, and in how they choose the names. Their two files list our
+reading of the paper.
 
 Shapes: L byte pairs in a sentence, E the width of their vectors.
 """

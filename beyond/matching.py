@@ -2,7 +2,9 @@
 
 A short run can't teach a decoder to see. SigLIP already scores a picture against any words, so the
 context opens with the sentences that it matches best, and with the best of some common `words`.
-No part of this is shown to raise CIDEr over the nearest text.
+
+Worth, on OpenStax: no gain is shown. Trained on the nearest text, `warm`'s CIDEr changes by -1.6
+(-5.3, +1.7). Just copying the best sentence, `--baseline match`, scores 19.4, and `lead` 11.4.
 """
 
 import re
@@ -49,10 +51,8 @@ class Matcher:
 
     def text(self, example: Example) -> str:
         """The picture's likeliest names and words, its sentences from best to worst, the title."""
-        ranked, title = (
-            self.ranked(example),
-            data.without_captions(example.article.title, example.article),
-        )
+        ranked = self.ranked(example)
+        title = data.without_captions(example.article.title, example.article)
         scored = sorted(zip(self.match(example, self.words), self.words), reverse=True)
         words = [word for _, word in scored[: self.config.picture_words]]
         cues = ", ".join(names(ranked)[: self.config.picture_names] + words)

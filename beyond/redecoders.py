@@ -1,7 +1,10 @@
 """--redecoder attention: a re-decoder that looks back at the draft and the regions for every word.
 
 The paper's module sees both through one vector. This one has that vector too, and the same gates.
-It tells whether that vector is the limit. It is not shown to use its draft any better.
+It tells whether that vector is the limit.
+
+Worth, on Flickr8k under `warm`: CIDEr 55.9, against 46.8 for the paper's module. But it has 56.0
+with `--draft blank`, so it is a better decoder, and is not shown to use its draft.
 
 Shapes: B images, T words written, S words of the draft or regions, M the re-decoder's width.
 """
@@ -21,7 +24,7 @@ class AttentiveReDecoder(ReDecoder):
         super().__init__(config, tokens, region_width)
         width = config.redecoder_width
         self.queries, self.mix = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
-        nn.init.zeros_(self.mix.weight)  # it starts as the paper's module
+        nn.init.zeros_(self.mix.weight)  # at first, what it attends to has no effect
 
     def start(self, draft: Tensor, regions: Context) -> State:
         words, regions = self.encode(draft, regions)

@@ -4,6 +4,8 @@ Such a run has no first-stage decoder. Its draft is the training sentences that 
 with the picture, and its checkpoint holds them with their vectors. They were written about other
 pictures, so they show only under caption.py's --each-stage.
 
+Worth: unmeasured as these runs decode today, which is without the quoting that their preset had.
+
 Shapes: B pictures, S sentences, D a picture's width.
 """
 

@@ -1,7 +1,11 @@
-"""What steers a weakly trained decoder as it writes.
+"""The penalties and the least length that steer a weakly trained decoder as it writes.
 
 Such a decoder repeats itself, borrows any name or date in its text, and has no sense of how long
-a picture's caption should be. Only --doubt-penalty is shown to raise entity precision.
+a picture's caption should be.
+
+Worth, on OpenStax: --doubt-penalty adds 4.6 points of entity precision (1.9, 7.3), and costs 2.4 of
+recall. The rest is not shown to help: with only a fixed least length, CIDEr changes by +2.0
+(-1.5, +6.0).
 
 Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """
@@ -91,13 +95,15 @@ def doubts(vocabulary: BytePairs, nearby: list[int]) -> Tensor:
 
 def learn_habits(captions: Sequence[list[int]], pictures: Tensor) -> dict[str, Any]:
     """From training captions: how many use each token, and how long those of a picture are."""
-    habits = {"captions": len(captions), "uses": dict(Counter(t for c in captions for t in {*c}))}
+    # A checkpoint holds this. In the order of first use, it would give the first captions away.
+    uses = dict(sorted(Counter(token for caption in captions for token in {*caption}).items()))
     lengths = torch.tensor([max(1.0, len(caption)) for caption in captions]).log()
     x = F.normalize(pictures)  # (·, D)
     centred = x - x.mean(0)
     # Ridge regression: log length = w · picture + b
     w = torch.linalg.solve(centred.T @ centred + torch.eye(x.shape[1]), centred.T @ lengths)
-    return habits | {"w": w.tolist(), "b": (lengths.mean() - x.mean(0) @ w).item()}
+    b = lengths.mean() - x.mean(0) @ w
+    return {"captions": len(captions), "uses": uses, "w": w.tolist(), "b": b.item()}
 
 
 def expected_lengths(habits: dict[str, Any], pictures: Tensor) -> Tensor:
@@ -117,8 +123,8 @@ class Habits:
         device: torch.device = CPU,
     ) -> None:
         self.config, self.tokens = config, vocabulary.tokens
-        self.expected = expected_lengths(habits, pictures)
-        self.shortest = (config.length_share * self.expected).clamp(max=0.9 * config.max_tokens)
+        shortest = config.length_share * expected_lengths(habits, pictures)
+        self.shortest = shortest.clamp(max=0.9 * config.max_tokens)
         self.brackets = [vocabulary.encode(text)[-1] for text in ("(", " (")]
         uses = torch.ones(self.tokens.size)
         uses[list(habits["uses"])] = torch.tensor(list(habits["uses"].values())).float()

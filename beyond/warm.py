@@ -1,7 +1,11 @@
 """ConCaps's `warm` preset: BART's weights, a context that SigLIP chooses, and a steered search.
 
-Each of the three has a file of its own: warm_start.py, matching.py and steering.py. The captions
-are fluent and on the subject, but most hold a false detail.
+Each of the three has a file of its own: warm_start.py, matching.py and steering.py.
+
+Worth, on OpenStax: CIDEr 18.2 and 19.8 in two runs, which is level with copying the sentence that
+SigLIP ranks first (19.4). The second has 12.7 with the pictures shuffled, and 19.9 with plain beam
+search, so the picture counts and two-level search does not. The captions are fluent, but often
+hold a false detail; how often is unmeasured.
 """
 
 from collections import deque

@@ -2,6 +2,8 @@
 
 Each layer's `join` begins by passing the text attention's output alone, so the image, the faces
 and the objects have no effect at first, and the untrained decoder computes exactly what BART does.
+
+Worth: unmeasured by itself, as this decoder was not scored from random weights. See warm.py.
 """
 
 from typing import Any

@@ -1,19 +1,19 @@
+"""The baselines that copy a sentence."""
+
 import json
 import math
 
 import numpy as np
 import pytest
-import tiny as stand_ins
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.testing import assert_close
 
 import evaluate
-from baselines import ShowAttendTell, lead, pagerank, similarities, textrank
-from config import preset
-from support.corpus import Article, Picture
+from baselines.extractive import lead, pagerank, similarities, textrank
+from support.corpus import Article, Corpus, Picture
 from support.sentences import sentences
+
+pytestmark = pytest.mark.usefixtures("no_java")
 
 PICTURE = Picture("1.jpg", "A caption.")
 
@@ -34,9 +34,8 @@ def test_lead(blocks, position, expected):
 def test_edge_weights_follow_the_formula():
     weight = 2 / (math.log(3) + math.log(4))
     expected = np.array([[0, weight, 0], [weight, 0, 0], [0, 0, 0]])
-    assert similarities(["Red boats sail.", "Boats, red boats, sink.", "Oh."]) == pytest.approx(
-        expected
-    )
+    found = similarities(["Red boats sail.", "Boats, red boats, sink.", "Oh."])
+    assert found == pytest.approx(expected) and textrank(" \n") == ""
 
 
 WORDS = st.sampled_from(["Boat", "Red", "Sea", "Oda", "Sail", "Net", "Fish", "Gull", "Pier"])
@@ -68,35 +67,13 @@ def test_textrank_picks_the_best_connected_sentence_and_then_the_earliest(text, 
     assert textrank(text) == sentences(text)[expected]
 
 
-def test_textrank_of_no_text_is_empty():
-    assert textrank(" \n") == ""
-
-
-@torch.no_grad()
-def test_show_attend_tell_equals_a_loop_over_one_images_patches():
-    torch.manual_seed(0)
-    model = ShowAttendTell(preset("show-attend-tell", width=8), stand_ins.TOKENS, 6).eval()
-    grid, words = stand_ins.context([4, 2], 6), torch.tensor([[0, 5, 7], [0, 9, 4]])
-    logits, _ = model(words, model.start(grid))
-    patches = grid.features[1, :2]
-    h, c = model.first_state(patches.mean(0)).tanh().chunk(2)
-    for word, ours in zip(words[1], logits[1]):
-        scores = [model.score((model.key(p) + model.query(h)).tanh()).exp() for p in patches]
-        seen = sum(s * p for s, p in zip(scores, patches)) / sum(scores)
-        read = torch.cat([model.embedding(word), model.gate(h).sigmoid() * seen])
-        h, c = model.lstm(read, (h, c))
-        assert_close(ours, model.output(h))
-
-
-def test_show_attend_tell_learns_captions_and_never_reads_the_article(tiny, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
-    run = tiny.train(tmp_path / "run", model="show-attend-tell", steps=30, rate=0.03)
-    written = []
-    for folder, more in (("test", []), ("test-shuffled-texts", ["--shuffle", "texts"])):
-        evaluate.main(["--run", str(run), *more])
-        lines = (run / folder / "captions.jsonl").read_text().splitlines()
-        written.append([json.loads(line)["generated"] for line in lines])
-    result = json.loads((run / "test/metrics.json").read_text())
-    assert written[0] == written[1] and result["protocol"] == "news" and result["bleu1"] > 5
-    vocabulary = torch.load(run / "best.pt")["setup"]["vocabulary"]
-    assert "near" in vocabulary and "background" not in vocabulary
+@pytest.mark.parametrize("name", ["lead", "textrank"])
+def test_evaluate_scores_a_sentence_of_each_article(tiny, tmp_path, name):
+    asked = ["--baseline", name, "--data", tiny.corpus, "--ner", tiny.tagger, "--out", tmp_path]
+    evaluate.main(list(map(str, asked)))
+    articles = {a.id: a for a in Corpus(tiny.corpus) if a.split == "test"}
+    records = [*map(json.loads, (tmp_path / "captions.jsonl").read_text().splitlines())]
+    assert all(each["generated"] in articles[each["article"]].paragraphs for each in records)
+    result = json.loads((tmp_path / "metrics.json").read_text())
+    assert result["system"] == name
+    assert result["images"] == len(records) == sum(len(a.pictures) for a in articles.values())

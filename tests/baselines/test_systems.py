@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from support.systems import NEWS, PARAGRAPH, SYSTEMS, paper_of
+from tiny import log
 from torch.testing import assert_close
 
 import baselines
@@ -18,19 +18,24 @@ import evaluate
 import train
 from baselines import cae_lstm, capg_vae, dhpv
 from baselines.common import Baseline, Boxed, Story
-from config import PICTURES, PRESETS, preset
-from data import pad_rows
-from encoders import Context
+from baselines.presets import SYSTEMS
+from config import PAPER_PICTURES, preset
 from metrics import CiderD
 from mssrd import MSSRD
 from pipeline.flags import flags
+from pipeline.session import Session
+from support import rooms
 from support.console import UserError
 from support.entities import Span
+from support.rooms import NEWS
+from support.tensors import Context, pad_rows
 from support.vocabulary import Words
+from topdown import allowed, opening, shifted
+
+pytestmark = pytest.mark.usefixtures("no_java")
 
 WORDS = Words([".", "!", "PERSON_", "above", "ball", "below", "flies", "kite", "the", "waves"])
 TOKENS, WIDTH = WORDS.tokens, 6
-NEW = [model for model in SYSTEMS if model != "show-attend-tell"]
 
 
 def people(texts):
@@ -70,7 +75,7 @@ def written(model, regions):
 
 def logits(model, regions, paragraphs):
     decoder, state = model.begin(regions, [])
-    return decoder(model.inputs(paragraphs), state)[0]
+    return decoder(shifted(paragraphs, TOKENS), state)[0]
 
 
 def story(model, *articles):
@@ -78,6 +83,20 @@ def story(model, *articles):
     length = max(text.shape[1] for text in texts)
     text = torch.stack([F.pad(each, (0, length - each.shape[1])) for each in texts])
     return Story(torch.ones(len(texts), 1, WIDTH), torch.ones(len(texts), 1).bool(), text)
+
+
+@torch.no_grad()
+def test_show_attend_tell_equals_a_loop_over_one_images_patches():
+    model, grid = build("show-attend-tell").first, Context(*scenes(2)[:2])
+    grid.mask[1, 2:] = False
+    words, patches = torch.tensor([[1, 5, 7], [1, 9, 4]]), grid.features[1, :2]
+    h, c = model.first_state(patches.mean(0)).tanh().chunk(2)
+    for word, ours in zip(words[1], model(words, model.start(grid))[0][1]):
+        scores = [model.score((model.key(p) + model.query(h)).tanh()).exp() for p in patches]
+        seen = sum(s * p for s, p in zip(scores, patches)) / sum(scores)
+        read = torch.cat([model.embedding(word), model.gate(h).sigmoid() * seen])
+        h, c = model.lstm(read, (h, c))
+        assert_close(ours, model.output(h))
 
 
 def test_regions_hierarchical_counts_its_sentences_and_ignores_the_regions_order():
@@ -174,9 +193,8 @@ def test_dhpv_favours_the_words_that_beat_their_value(level, expected):
 def test_only_the_boxes_tell_above_from_below(model):
     model, one = build(model), scenes(1, 2)
     boxes = torch.tensor([[0.2, 0.0, 0.8, 0.4], [0.2, 0.6, 0.8, 1.0]])
-    both = Boxed(
-        one.features.repeat(2, 1, 1), one.mask.repeat(2, 1), torch.stack([boxes, boxes.flip(0)])
-    )
+    swapped = torch.stack([boxes, boxes.flip(0)])
+    both = Boxed(one.features.repeat(2, 1, 1), one.mask.repeat(2, 1), swapped)
     texts = ["kite above ball.", "kite below ball."]
     fit(model, lambda: (both, rows(*texts)), 60, 0.01)
     assert written(model, both) == texts
@@ -185,10 +203,8 @@ def test_only_the_boxes_tell_above_from_below(model):
 
 def test_rp_gans_critic_prefers_references_and_is_the_second_phases_reward():
     model, regions = build("rp-gan"), scenes(2)
-    true, mixed = (
-        rows("the kite flies.", "the ball waves."),
-        rows("flies the. kite", ". waves ball the"),
-    )
+    true = rows("the kite flies.", "the ball waves.")
+    mixed = rows("flies the. kite", ". waves ball the")
     fit(model, lambda: (regions, true), 30)
     good = model.judge(true, regions)
     assert (good > model.judge(mixed, regions) + 1).all()
@@ -198,7 +214,7 @@ def test_rp_gans_critic_prefers_references_and_is_the_second_phases_reward():
     model.first.critic.register_forward_hook(lambda _, read, q: calls.append((read[0], q)))
     terms = model.self_critical(regions, torch.cat([true, mixed], 1), reward=None)
     (sample, sampled), (_, greedy) = calls[:2]
-    chances = model.allowed(logits(model, regions, sample)).log_softmax(2)
+    chances = allowed(logits(model, regions, sample), TOKENS, model.config).log_softmax(2)
     log_p = chances.gather(2, sample[..., None])[..., 0].where(sample != TOKENS.pad, 0)
     gain = (sampled.sigmoid() - greedy.sigmoid()) @ log_p.sum(1) / (sample != TOKENS.pad).sum()
     assert_close(terms["loss"] - terms["stage0"] - terms["discriminator"], -gain)
@@ -222,14 +238,11 @@ def test_cae_lstms_topics_rebuild_their_own_regions_and_steer_the_sentences():
     texts = rows(*(f"{a}. {b}." for a, b in pairs))
     decoder = fit(model, lambda: (regions, texts), 60).first
     r, topics = decoder.encode(regions)
-    own, others = (
-        decoder.rebuilding_error(r, t, regions.mask) for t in (topics, topics.roll(1, 0))
-    )
-    assert own < 0.6 * others
+    errors = [decoder.rebuilding_error(r, t, regions.mask) for t in (topics, topics.roll(1, 0))]
+    assert errors[0] < 0.6 * errors[1]
     ended, topics, *rest = decoder.start(regions)
-    first = [
-        decoder(model.prompt(ended), (ended, t, *rest))[0] for t in (topics, topics.roll(-1, 1))
-    ]
+    start = opening(ended, TOKENS)
+    first = [decoder(start, (ended, t, *rest))[0] for t in (topics, topics.roll(-1, 1))]
     favour = [each.log_softmax(2)[range(4), 0, texts[:, 2]].mean() for each in first]
     assert favour[1] > favour[0] + 1  # the second topic brings on the second sentence's word
 
@@ -301,7 +314,7 @@ def test_visual_news_reads_the_article_through_the_picture():
     assert (keys[0] - keys[1]).abs().max() > 1e-4
 
 
-@pytest.mark.parametrize("name", NEW)
+@pytest.mark.parametrize("name", [name for name in SYSTEMS if name != "show-attend-tell"])
 @torch.no_grad()
 def test_word_by_word_and_alone_equals_one_padded_pass(tiny, name):
     model, regions = build(name, text_model=tiny.roberta, layers=2), scenes(3)
@@ -314,51 +327,45 @@ def test_word_by_word_and_alone_equals_one_padded_pass(tiny, name):
     paragraphs = rows("kite. " * 8, "the kite waves " * 4 + "! . ball flies.", "ball")
     whole, state = logits(model, regions, paragraphs), model.first.start(alone)
     assert whole.isfinite().all()
-    for word, expected in zip(model.inputs(paragraphs)[1], whole[1]):
+    for word, expected in zip(shifted(paragraphs, TOKENS)[1], whole[1]):
         step, state = model.first(word.view(1, 1), state)
         assert_close(step[0, 0], expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", SYSTEMS)
-@pytest.mark.parametrize("name", ["small", "warm", "paper"])
-def test_a_preset_has_its_papers_pictures_and_a_second_phase_where_there_is_one(model, name):
-    ours, theirs = PRESETS[model, name], PRESETS[paper_of(model), name]
-    same = set(PICTURES) - ({"max_faces", "max_objects"} if model in NEWS else set())
-    assert all(getattr(ours, key) == getattr(theirs, key) for key in same)
-    assert bool(ours.scst_steps) == (model in ("rp-gan", "dhpv", "cae-lstm"))
-    assert bool(baselines.readings(model)) == (model in NEW)
-    assert SYSTEMS[model].title.startswith("After") == baselines.file_of(model).__doc__.startswith(
-        "After"
-    )
+@pytest.mark.parametrize("model", rooms.SYSTEMS)
+def test_a_system_names_its_departures_and_sees_its_papers_pictures(model):
+    is_guessed = baselines.file_of(model).__doc__.startswith("After")
+    assert baselines.readings(model) and SYSTEMS[model].title.startswith("After") == is_guessed
+    for name in ("small", "paper"):
+        ours, theirs = preset(model, name), preset(rooms.paper_of(model), name)
+        same = PAPER_PICTURES.keys() - ({"max_objects"} if model in NEWS else set())
+        assert all(getattr(ours, key) == getattr(theirs, key) for key in same)
+        assert bool(ours.scst_steps) == (model in ("rp-gan", "dhpv", "cae-lstm"))
 
 
-def lines(file):
-    return [json.loads(line) for line in file.read_text().splitlines()]
-
-
-@pytest.mark.parametrize("model", NEW)
-def test_a_system_trains_resumes_captions_and_drafts(tiny, tmp_path, monkeypatch, capsys, model):
-    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
+@pytest.mark.slow
+@pytest.mark.parametrize("model", rooms.SYSTEMS)
+def test_a_system_trains_resumes_is_scored_and_drafts(tiny, tmp_path, monkeypatch, capsys, model):
     monkeypatch.setattr("report.curves.read_charts", lambda _: {})  # slow to draw
     second = 2 * SYSTEMS[model].second_phase
     settings = {"model": model, "steps": 4 - second, "scst_steps": second, "max_tokens": 8}
-    whole, update = tiny.train(tmp_path / "whole", **settings), train.Trainer.update
+    whole, end_step = tiny.train(tmp_path / "whole", **settings), Session.end_step
 
-    def stop_after_one_more(self, *args):
-        if self.step == 3:
-            self.save_last()
-            raise KeyboardInterrupt
-        return update(self, *args)
+    def stop_after_three(session):
+        if session.step == 3:
+            session.stop.set()
+        end_step(session)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(train.Trainer, "update", stop_after_one_more)
+        patch.setattr(Session, "end_step", stop_after_three)
         tiny.train(run := tmp_path / "run", **settings)
     train.main(["--resume", "--out", str(run), "--device", "cpu"])
-    assert lines(run / "log.jsonl") == lines(whole / "log.jsonl")
-    assert ("sample_reward" in lines(run / "log.jsonl")[-1]) == bool(second)
+    assert log(run) == log(whole) and ("sample_reward" in log(run)[-1]) == bool(second)
 
     evaluate.main(["--run", str(run)])
-    [first, *_] = lines(run / "test/captions.jsonl")
+    first = json.loads((run / "test/captions.jsonl").read_text().splitlines()[0])
+    protocol = json.loads((run / "test/metrics.json").read_text())["protocol"]
+    assert protocol.startswith("news" if model in NEWS else "coco")
     articles = (tiny.corpus / "articles.jsonl").read_text().splitlines()
     own = next(line for line in articles if first["article"] in line)
     (tmp_path / "a.json").write_text(own.replace("images/", f"{tiny.corpus}/images/"))
@@ -369,19 +376,17 @@ def test_a_system_trains_resumes_captions_and_drafts(tiny, tmp_path, monkeypatch
         return json.loads(capsys.readouterr().out)[0]
 
     assert captioned(run)["caption"] == first["generated"]
-    if model in PARAGRAPH:
-        more = {"first_stage": run, "steps": 1, "scst_steps": 0, "stages": 1, "max_tokens": 8}
-        train.main(flags(tiny.settings(model="mssrd", out=tmp_path / "again", **more)))
-        assert captioned(tmp_path / "again")["stages"][0] == first["generated"]
+    more = {"first_stage": run, "steps": 1, "scst_steps": 0, "stages": 1, "max_tokens": 8}
+    train.main(flags(tiny.settings(model="mssrd", out=tmp_path / "again", **more)))
+    assert captioned(tmp_path / "again")["stages"][0] == first["generated"]
 
 
 @pytest.mark.parametrize(
     "settings, message",
     [
-        ({"model": "dam", "stages": 1}, "as --first-stage"),
-        ({"model": "visual-news", "scst_steps": 1}, "--scst-steps 0"),
+        ({"model": "dam", "stages": 1}, "--stages is for --model mssrd"),
+        ({"model": "visual-news", "scst_steps": 1}, "--scst-steps is for --model mssrd"),
         ({"model": "visual-news", "heads": 5}, "multiple of --heads"),
-        ({"model": "dhpv", "fusion": "add"}, "is for --model mssrd"),
     ],
 )
 def test_a_setting_that_a_system_lacks_is_refused(tiny, tmp_path, settings, message):

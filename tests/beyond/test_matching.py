@@ -1,22 +1,16 @@
 """The picture chooses its text, as transformers' own SigLIP scores it."""
 
-import json
+from dataclasses import replace
 from math import log1p
 
 import pytest
 import torch
-from test_train import log
 
-import evaluate
-from beyond import matching
-from config import preset
-from pipeline import concaps
-from pipeline.examples import examples_of
-from pipeline.runs import Run
-from pipeline.trained import load_captioner
-from support.console import UserError
-from support.corpus import Article, Picture
+from beyond import matching, retrieval, warm
+from pipeline.examples import examples_of, select
+from support.corpus import Article, Corpus, Picture
 from support.device import CPU
+from support.sentences import sentences
 
 TEXTS = ["Anna Adler flies a kite.", "Night falls in Oslo.", "The chef waves.", "A red ball."]
 
@@ -28,16 +22,15 @@ def example(tiny, *blocks, image="0000-0"):
 
 
 def inputs(tiny, **more):
-    return concaps.Inputs(tiny.config(image_model=tiny.siglip, context="matched", **more), CPU)
+    return warm.Inputs(tiny.config(image_model=tiny.siglip, context="matched", **more), CPU)
 
 
 def logits(tiny, picture, texts):
     from transformers import AutoImageProcessor, AutoModel
 
     tokens = tiny.tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt")
-    pixels = AutoImageProcessor.from_pretrained(tiny.siglip)(
-        picture.source.image, return_tensors="pt"
-    )
+    processor = AutoImageProcessor.from_pretrained(tiny.siglip)
+    pixels = processor(picture.source.image, return_tensors="pt")
     model = AutoModel.from_pretrained(tiny.siglip)
     with torch.no_grad():
         return (model(tokens.input_ids, **pixels).logits_per_image[0] - model.logit_bias).tolist()
@@ -71,25 +64,21 @@ def test_common_words_are_neither_names_nor_rare_nor_function_words():
     assert matching.common_words(captions) == ["bites", "dog", "vet"]
 
 
-def test_a_warm_run_keeps_its_words_and_is_scored_beside_the_best_sentence(
-    tiny, tmp_path, monkeypatch, capsys
-):
-    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
-    settings = {"preset": "warm", "text_model": tiny.bart, "layers": 2, "image_model": tiny.siglip}
-    run = tiny.train(tmp_path / "run", steps=2, **settings)
-    workers = tiny.train(tmp_path / "workers", steps=2, workers=1, **settings)
-    assert log(run) == log(workers) and "val_cider" in log(run)[-1]
-    captioner = load_captioner(Run(run), CPU)
-    assert "beach" in captioner.inputs.matcher.words
-    assert list(captioner.model.decoder.layers[0].cross) == ["text", "image"]
-    for flags in ([], ["--baseline", "match"]):
-        capsys.readouterr()
-        evaluate.main(["--run", str(run), "--json", *flags])
-        assert json.loads(capsys.readouterr().out)["images"]
-    assert "Faces:" not in (run / "test/report.html").read_text()
+def test_names_are_ranked_by_the_sentences_that_hold_them():
+    ranked = ["Sitting Bull fled to Canada.", "The army of General Custer lost.", "It left Canada."]
+    assert matching.names(ranked) == ["Canada", "Sitting Bull", "General Custer"]
 
 
-def test_an_image_model_that_cannot_match_is_refused_unless_warm_does_without(tiny, tmp_path):
-    with pytest.raises(UserError, match="only a SigLIP.*--context nearest"):
-        tiny.train(tmp_path / "run", context="matched")
-    assert preset(preset="warm", image_model="facebook/dinov2-small").context == "nearest"
+def test_a_retrieved_draft_is_what_siglip_matches_best_and_never_a_training_pictures_own(tiny):
+    made = retrieval.Inputs(tiny.config(model="mssrd", image_model=tiny.siglip, retrieve=3), CPU)
+    split, retriever = select(Corpus(tiny.corpus), "train", made.pictures), made.retriever
+    retriever.learn(split)
+    one = next(iter(split))
+    theirs = dict(zip(retriever.sentences, logits(tiny, one, list(retriever.sentences))))
+    best = sentences(retriever.of([one])[0])
+    assert [theirs[s] for s in best] == pytest.approx(sorted(theirs.values())[:-4:-1], abs=0.01)
+
+    one = replace(one, picture=replace(one.picture, description=" ".join(best[:2])))
+    unseen = sentences(retriever.of([one], training=True)[0])
+    assert len(unseen) == 3 and unseen[0] == best[2] and not {*unseen} & {*best[:2]}
+    assert sentences(retriever.of([one])[0]) == best  # scoring reads no reference

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from stored_runs import check_captions, check_losses, expected
+import torch
+from stored_runs import check_captions, check_losses, column, expected
 
 import caption
 import evaluate
@@ -28,14 +29,23 @@ def test_a_stored_word_judge_gives_the_same_score(stored, capsys):
     assert score == pytest.approx(expected("word-judge")["horicoh1"], abs=1e-2)
 
 
-def test_retrieved_sentences_show_only_when_they_are_asked_for(stored, capsys):
-    def said(*flags):
-        caption.main(["toy/images/0000-0.jpg", "--run", "mssrd-warm", *flags])
-        return capsys.readouterr()
+def test_other_pictures_sentences_show_only_when_they_are_asked_for(stored, capsys):
+    sentences = torch.load("mssrd-warm/best.pt", weights_only=True)["setup"]["sentences"]
 
-    draft = json.loads(said("--json", "--each-stage").out)[0]["stages"][0]
-    assert draft.count(".") == 3
-    for output in (said(), said("--json"), said("--report", "page.html")):
-        assert draft not in output.out and "stage" not in output.out
-        assert "without --shortlist, --redecoder quoting" in output.err
-    assert draft.split(". ")[0] not in Path("page.html").read_text("utf-8")
+    def shown(*flags):
+        """The stored sentences in what is printed, and in the file that the last flag names."""
+        caption.main(["toy/images/0000-0.jpg", "--run", "mssrd-warm", *flags])
+        out, err = capsys.readouterr()
+        assert "without --shortlist, --redecoder quoting" in err
+        file = Path(flags[-1]).read_text("utf-8") if flags and "." in flags[-1] else ""
+        return [{text for text in sentences if text in where} for where in (out + err, file)]
+
+    for flags in ([], ["--json"], ["--out", "a.csv"], ["--report", "a.html"]):
+        assert shown(*flags) == [set(), set()]
+    printed, reported = shown("--each-stage", "--report", "b.html")
+    assert len(printed) == 3 and printed == reported == shown("--each-stage", "--json")[0]
+
+    evaluate.main(["--run", "mssrd-warm", "--split", "train", "--out", "scored"])
+    own = column("scored/captions.jsonl", "references")
+    for line, [reference] in zip(Path("scored/captions.jsonl").read_text().splitlines(), own):
+        assert all(text in reference for text in sentences if text in line)

@@ -9,6 +9,7 @@ from coherence import ConCaps
 from config import preset
 from encoders import TextEncoder
 from support.console import UserError
+from support.device import CPU
 from support.pretrained import load_tokenizer
 from support.vocabulary import BytePairs
 
@@ -18,7 +19,7 @@ TEXTS = [
 ]
 
 
-@pytest.fixture(params=["tiny", "real"])
+@pytest.fixture(params=["tiny", pytest.param("real", marks=pytest.mark.slow)])
 def config(request, tiny):
     if request.param == "real":
         request.getfixturevalue("downloads")
@@ -34,9 +35,7 @@ def started(config):
     warm_start(model.decoder, config)
     encoded = stand_ins.encoded(2)
     encoded.text_mask = text.attention_mask.bool()
-    encoded.text_states = TextEncoder(config, torch.device("cpu"))(
-        text.input_ids, encoded.text_mask
-    )
+    encoded.text_states = TextEncoder(config, CPU)(text.input_ids, encoded.text_mask)
     return model, text, encoded
 
 
@@ -61,9 +60,8 @@ def test_untrained_it_gives_barts_logits_and_greedy_text(config):
         max_new_tokens=config.max_tokens + 1,
         forced_eos_token_id=tokens.end,
     )
-    assert (
-        word_level(model.decoder, memory, beams=1).tokens[:, 0].tolist() == theirs[:, 2:].tolist()
-    )
+    greedy = word_level(model.decoder, memory, beams=1).tokens[:, 0]
+    assert greedy.tolist() == theirs[:, 2:].tolist()
 
 
 def test_the_picture_branches_begin_to_learn_after_one_step(tiny):

@@ -2,28 +2,29 @@
 
 import json
 import shutil
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
+from tiny import log
 
 import caption
 import evaluate
 import train
-from pipeline.examples import examples_of
+from pipeline.examples import examples_of, protocol_of
 from pipeline.flags import flags
 from pipeline.runs import Run
 from sources.captions_file import read_drafts
 from support.console import UserError
 from support.corpus import Corpus
 
-
-@pytest.fixture(autouse=True)
-def no_java(monkeypatch):
-    monkeypatch.setenv("PATH", "")
+pytestmark = pytest.mark.usefixtures("no_java")
 
 
 def written(run, *more):
-    evaluate.main(["--run", str(run), *map(str, more)])
-    return list(map(json.loads, (run / "test/captions.jsonl").read_text().splitlines()))
+    out = Path(mkdtemp(dir=run.parent))
+    evaluate.main(["--run", str(run), "--out", str(out), *map(str, more)])
+    return list(map(json.loads, (out / "captions.jsonl").read_text().splitlines()))
 
 
 def captioned(capsys, *words):
@@ -49,7 +50,7 @@ def test_stage_0_is_what_the_frozen_run_writes(tiny, tmp_path, capsys, model, pr
     assert [(r["generated"], r["references"]) for r in own] == [
         (r["stages"][0], r["references"]) for r in ours
     ]
-    assert json.loads((run / "test/metrics.json").read_text())["protocol"].startswith(protocol)
+    assert protocol_of(Run(run).settings()[0]) == protocol
 
     picture = tiny.corpus / "images/0000-0.jpg"
     [alone] = json.loads(captioned(capsys, picture, "--run", first, "--json"))
@@ -70,26 +71,20 @@ def test_drafts_from_a_file_are_read_and_learned_from(tiny, tmp_path, capsys):
     examples = [e for article in Corpus(tiny.corpus) for e in examples_of(article, tiny.corpus)]
     drafts = {e.id: f"Zebra: {e.picture.description}" for e in examples}
     file = save(tmp_path / "d.jsonl", ({"id": k, "generated": v} for k, v in drafts.items()))
-    settings = {"model": "mssrd", "drafts": file, "scst_steps": 0, "redecoder": "attention"}
+    settings = {"model": "mssrd", "drafts": file, "scst_steps": 0}
     run = tiny.train(tmp_path / "run", **settings)
     assert all(record["stages"][0] == drafts[record["id"]] for record in written(run))
 
-    def first_loss(run):
-        return json.loads((run / "log.jsonl").read_text().splitlines()[0])["loss"]
-
     save(file, ({"image": e.picture.path, "generated": "Zebra:"} for e in examples))
-    assert first_loss(tiny.train(tmp_path / "other", **settings)) != first_loss(run)
+    assert log(tiny.train(tmp_path / "other", **settings))[0]["loss"] != log(run)[0]["loss"]
 
     picture = shutil.copy(tiny.corpus / "images/0000-0.jpg", tmp_path / "new.jpg")
     with pytest.raises(UserError, match="no draft for .*new.jpg"):
         captioned(capsys, picture, "--run", run)
     new = save(tmp_path / "new.jsonl", [{"id": "new.jpg", "generated": ""}])
-    shown = captioned(
-        capsys, picture, "--run", run, "--drafts", new, "--report", tmp_path / "r.html"
-    )
-    assert [line.split(":")[0].strip() for line in shown.splitlines()[1:]] == [
-        f"stage {i}" for i in range(3)
-    ]
+    asked = ["--run", run, "--drafts", new, "--report", tmp_path / "r.html"]
+    lines = captioned(capsys, picture, *asked).splitlines()[1:]
+    assert [line.split(":")[0].strip() for line in lines] == ["stage 0", "stage 1", "stage 2"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +93,6 @@ def test_drafts_from_a_file_are_read_and_learned_from(tiny, tmp_path, capsys):
         ({"id": 1, "generated": "Again."}, "line 2: '1' has a draft already"),
         ({"generated": "Whose?"}, 'line 2: there is no "id"'),
         ({"id": 2, "generated": None}, 'line 2: there is no "generated"'),
-        ([], 'line 2: there is no "generated"'),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, record, cause):

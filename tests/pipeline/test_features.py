@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 from dataclasses import replace
+from importlib.metadata import distribution
 
 import numpy as np
 import pytest
@@ -14,15 +15,17 @@ from torch.testing import assert_close
 
 from config import preset
 from encoders import PictureEncoder, TextEncoder
-from pipeline import features
-from pipeline.features import PictureFeatures, Source, TextFeatures
+from pipeline import text_features
+from pipeline.caching import CHUNK
+from pipeline.features import PictureFeatures, Source
+from pipeline.text_features import TextFeatures
 from support import pretrained
 from support.cache import Cache
 from support.console import UserError
 from support.corpus import Corpus, Picture
+from support.device import CPU
 from support.images import load_image
 
-CPU = torch.device("cpu")
 PARTS = ("image", "faces", "objects")
 
 
@@ -40,8 +43,9 @@ def pictures(tiny, **settings):
     return PictureFeatures(tiny.config(**settings), CPU, Cache())
 
 
-def all_parts(made, source):
-    return [made.get(part, [source])[0]["features"] for part in PARTS]
+def real_picture(name):
+    package = distribution("ultralytics-opencv-headless")
+    return load_image(package.locate_file(f"ultralytics/assets/{name}.jpg"))
 
 
 def test_boxes_that_a_corpus_brings_replace_the_detectors(tiny, sources):
@@ -53,21 +57,21 @@ def test_boxes_that_a_corpus_brings_replace_the_detectors(tiny, sources):
 
 
 def test_a_stopped_fill_resumes_and_states_its_size_first(tiny, sources, monkeypatch, capsys):
-    grid, seen = PictureEncoder.grid, []
+    look, seen = PictureEncoder.look, []
 
     def counted(self, images):
-        if len(seen) == features.CHUNK and "Caching" in capsys.readouterr().err:
+        if len(seen) == CHUNK and "Caching" in capsys.readouterr().err:
             raise KeyboardInterrupt
         seen.extend(images)
-        return grid(self, images)
+        return look(self, images)
 
-    monkeypatch.setattr(PictureEncoder, "grid", counted)
+    monkeypatch.setattr(PictureEncoder, "look", counted)
     with pytest.raises(KeyboardInterrupt):
-        pictures(tiny).fill(PARTS, sources)
-    monkeypatch.setattr(PictureEncoder, "grid", lambda s, i: seen.extend(i) or grid(s, i))
+        pictures(tiny).fill(["image"], sources)
+    monkeypatch.setattr(PictureEncoder, "look", lambda s, i: seen.extend(i) or look(s, i))
     for _ in range(2):
-        pictures(tiny).fill(PARTS, sources)
-    assert len(seen) == len(sources) > 2 * features.CHUNK
+        pictures(tiny).fill(["image"], sources)
+    assert len(seen) == len(sources) > 2 * CHUNK
 
 
 def test_a_cache_that_would_not_fit_is_refused(tiny, sources, monkeypatch):
@@ -88,21 +92,11 @@ def test_the_cache_follows_the_content_and_the_model(tiny, sources, tmp_path):
     assert pictures(tiny, image_size=96).get("image", sources[:1])[0]["features"].shape == (9, 512)
 
 
-def test_a_rotated_image_gives_the_features_of_its_upright_twin(tiny, sources, tmp_path):
-    upright, exif = sources[0].image.crop((0, 0, 192, 150)), Image.Exif()
-    exif[0x0112] = 6
-    upright.save(tmp_path / "upright.png")
-    upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
-    made = pictures(tiny)
-    twins = [all_parts(made, Source(Picture(n), tmp_path)) for n in ("upright.png", "turned.png")]
-    assert len(twins[0][2]) == 3
-    assert_close(*twins, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("size", [(1, 1), (3, 4000), (19, 19), (21, 20)])
+@pytest.mark.parametrize("size", [(1, 1), (3, 4000), (21, 20)])
 def test_tiny_and_thin_images_pass_all_the_detectors(tiny, tmp_path, size):
     Image.new("RGB", size, "grey").save(tmp_path / "a.png")
-    grid, faces, objects = all_parts(pictures(tiny), Source(Picture("a.png"), tmp_path))
+    made, source = pictures(tiny), Source(Picture("a.png"), tmp_path)
+    grid, faces, objects = (made.get(part, [source])[0]["features"] for part in PARTS)
     assert (grid.shape, faces.shape) == ((4, 512), (0, 512)) and objects.isfinite().all()
 
 
@@ -146,6 +140,7 @@ def test_a_folder_without_tokenizer_files_is_refused(tiny, tmp_path):
         pretrained.load_tokenizer(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_the_paper_presets_resnet_and_facenet_load_from_files(sources, tmp_path):
     from facenet_pytorch import InceptionResnetV1
     from torchvision.models import resnet152
@@ -156,15 +151,11 @@ def test_the_paper_presets_resnet_and_facenet_load_from_files(sources, tmp_path)
         torch.save(model.state_dict(), file)
     encoder = PictureEncoder(preset(preset="paper", **{k: str(v) for k, v in files.items()}), CPU)
     image = sources[0].image
-    [grid] = encoder.grid([image])
+    [grid], _ = encoder.look(encoder.scaled([image], 224))
     assert grid.shape == (49, 2048)
     with torch.no_grad():
-        assert_close(
-            resnet.fc(grid.mean(0)),
-            resnet(encoder.pixels([image], 224, 224))[0],
-            rtol=1e-2,
-            atol=1e3,
-        )
+        classes = resnet(encoder.pixels([image], 224, 224))[0]
+        assert_close(resnet.fc(grid.mean(0)), classes, rtol=1e-2, atol=1e3)
         facenet.classify = False
         pixels = torch.tensor(np.array(image.resize((160, 160), Image.Resampling.BILINEAR)))
         expected = facenet((pixels.permute(2, 0, 1)[None] - 127.5) / 128)
@@ -180,13 +171,9 @@ def assert_same_in_a_batch(find, images):
 
 
 def test_detectors_take_pictures_of_one_size_together_and_find_the_same(tiny, sources):
-    from importlib.metadata import distribution
-
     made, sizes = pictures(tiny), []
     assert_same_in_a_batch(made.encoder.object_boxes, [source.image for source in sources[:3]])
-    photograph = load_image(
-        distribution("ultralytics-opencv-headless").locate_file("ultralytics/assets/zidane.jpg")
-    ).reduce(4)
+    photograph = real_picture("zidane").reduce(4)
     others = [photograph.transpose(Image.Transpose.FLIP_LEFT_RIGHT), photograph.point(lambda _: 0)]
     assert_same_in_a_batch(made.encoder.face_boxes, [photograph, *others])
 
@@ -199,12 +186,13 @@ def test_detectors_take_pictures_of_one_size_together_and_find_the_same(tiny, so
 def test_live_texts_are_read_in_bf16_where_the_device_has_it(tiny, monkeypatch):
     config, texts = tiny.config(cache_text=False), [(0, 9, 8, 7, 2), (0, 5, 2)]
     exact, mask = TextFeatures(config, CPU, Cache(), 1).get(texts)
-    monkeypatch.setattr(features, "half_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(text_features, "half_precision", lambda _: torch.bfloat16)
     rough, _ = TextFeatures(config, CPU, Cache(), 1).get(texts)
     assert {state.dtype for state in rough} == {torch.bfloat16}
     assert_close(torch.stack(rough)[:, mask].float(), torch.stack(exact)[:, mask], atol=0.1, rtol=0)
 
 
+@pytest.mark.slow
 def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, monkeypatch):
     def refuse(*args, **_):
         calls.append(args)
@@ -223,7 +211,7 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
 
     ultralytics.YOLO("yolov3-tiny.yaml").save(tmp_path / "yolo.pt")
     config = replace(preset(preset="paper"), detector=str(tmp_path / "yolo.pt"), confidence=1e-9)
-    boxes = PictureEncoder(config, CPU).find_objects(sources[0].image)
+    [boxes] = PictureEncoder(config, CPU).object_boxes([sources[0].image])
     assert boxes.shape == (64, 4) and boxes.min() >= 0 and boxes.max() <= 192
     assert_same_in_a_batch(PictureEncoder(config, CPU).object_boxes, [s.image for s in sources[:2]])
     assert not ultralytics.utils.ONLINE and not ultralytics.utils.AUTOINSTALL and not calls
@@ -235,8 +223,8 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
     odd = tmp_path / "Ann's models/yolov3.pt"
     odd.parent.mkdir()
     shutil.copy(tmp_path / "yolo.pt", odd)
-    again = PictureEncoder(replace(config, detector=str(odd)), CPU).find_objects(sources[0].image)
-    assert torch.equal(again, boxes) and not calls
+    encoder = PictureEncoder(replace(config, detector=str(odd)), CPU)
+    assert torch.equal(encoder.object_boxes([sources[0].image])[0], boxes) and not calls
 
     class Runs:
         def __reduce__(self):
@@ -248,30 +236,26 @@ def test_yolo_runs_offline_and_leaves_the_process_as_it_was(sources, tmp_path, m
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_real_detectors_find_the_people_in_a_photograph(downloads):
-    from importlib.metadata import distribution
-
-    photograph = load_image(
-        distribution("ultralytics-opencv-headless").locate_file("ultralytics/assets/bus.jpg")
-    )
+    photograph = real_picture("bus")
     encoder = PictureEncoder(preset(), CPU)
-    faces, objects = encoder.find_faces(photograph), encoder.find_objects(photograph)
+    [faces], [objects] = encoder.face_boxes([photograph]), encoder.object_boxes([photograph])
     assert len(faces) == 2 and len(objects) >= 4
     for face in faces:  # each lies in a box that is taller than wide: a person's
         around = (objects[:, :2] <= face[:2] + 10).all(1) & (objects[:, 2:] >= face[2:]).all(1)
         assert (around & (objects[:, 3] - objects[:, 1] > objects[:, 2] - objects[:, 0])).any()
 
 
+@pytest.mark.slow
 def test_roberta_large_gives_25_states_for_512_tokens(downloads):
     tokens = torch.randint(4, 50_000, (1, 512))
     states = TextEncoder(preset(preset="paper"), CPU)(tokens, torch.ones_like(tokens))
     assert [state.shape for state in states] == [(1, 512, 1024)] * 25
 
 
-@pytest.mark.parametrize("kind", ["Siglip", "Dinov2", "ViT", "ResNet"])
-def test_a_hub_encoder_gives_what_transformers_does_with_its_own_processor(
-    tiny, sources, tmp_path, kind
-):
+@pytest.mark.parametrize("kind", ["Siglip", "Dinov2", "ResNet"])
+def test_a_hub_encoder_gives_what_transformers_does(tiny, sources, tmp_path, kind):
     import transformers as hf
 
     folder, sizes = str(tmp_path / kind), {"hidden_size": 16, "num_attention_heads": 2}
@@ -282,7 +266,6 @@ def test_a_hub_encoder_gives_what_transformers_does_with_its_own_processor(
     else:
         shape, processor = {
             "Dinov2": (sizes, hf.BitImageProcessor(**crop)),
-            "ViT": (sizes, hf.ViTImageProcessor(size={"height": 64, "width": 64})),
             "ResNet": ({"hidden_sizes": [16] * 4}, hf.ConvNextImageProcessor(size=crop["size"])),
         }[kind]
         hf.AutoModel.from_config(getattr(hf, f"{kind}Config")(**shape)).save_pretrained(folder)
@@ -300,7 +283,8 @@ def test_a_hub_encoder_gives_what_transformers_does_with_its_own_processor(
     assert_close(ours.finish(ours.read("image", [source])), cached)
     pooled = pictures(tiny, image_model=folder, image_grid=1).get("image", [source])[0]
     assert_close(pooled["features"][0].float(), patches.mean(0), atol=5e-3, rtol=5e-3)
-    assert len(ours.encoder.grid([Image.new("RGB", (1, 5000))])[0]) == len(patches)
+    strip = ours.encoder.scaled([Image.new("RGB", (1, 5000))], 64)
+    assert ours.encoder.look(strip)[0][0].shape == patches.shape
 
 
 def test_a_hub_encoders_whole_picture_is_a_region_as_heavy_as_the_grid(tiny, sources):

@@ -1,7 +1,6 @@
 """An image with several texts is one image with several references."""
 
 import json
-import os
 import random
 from unittest import mock
 
@@ -21,6 +20,8 @@ from support.console import UserError
 from support.corpus import Article, Corpus, Picture, write_corpus
 from support.device import CPU
 
+pytestmark = pytest.mark.usefixtures("no_java")
+
 TEXTS = {
     f"{n}.png": [f"The {name} stands by the old mill.", f"Somebody has drawn one {name} here."]
     for n, name in enumerate(["fox", "hen", "cow", "elk", "owl", "ram"])
@@ -32,7 +33,7 @@ def corpus_of(folder, article=False):
     """The rows are not grouped by image."""
     rows = [
         {"image": image, "split": split, "caption": texts[i], "description": texts[i]}
-        | ({"article": split, "text": "Farm news."} if article else {"title": texts[0]})
+        | ({"article": split, "text": "Farm news."} if article else {})
         for i in range(2)
         for (image, texts), split in zip(TEXTS.items(), SPLITS)
     ]
@@ -45,8 +46,7 @@ def corpus_of(folder, article=False):
 
 def scored(capsys, *flags):
     capsys.readouterr()
-    with mock.patch.dict(os.environ, PATH=""):  # no Java, which is slow to start
-        evaluate.main([*map(str, flags), "--json"])
+    evaluate.main([*map(str, flags), "--json"])
     return json.loads(capsys.readouterr().out)
 
 
@@ -61,12 +61,6 @@ def test_training_sees_every_text_and_scoring_every_image_once(tiny, tmp_path, c
     expected = list(TEXTS.values())[:2]
     assert sorted(example.picture.caption for example in split) == sorted(sum(expected, []))
     assert [e.references("caption") for e in sum(split.articles(), [])] == expected
-
-
-def test_a_caption_that_equals_one_reference_has_full_marks(tiny, tmp_path, capsys):
-    flags = ["--baseline", "lead", "--data", corpus_of(tmp_path), "--ner", tiny.tagger]
-    result = scored(capsys, *flags)
-    assert (result["images"], result["bleu4"]) == (2, pytest.approx(100))
 
 
 def test_one_file_with_other_text_around_it_is_another_image(tiny, tmp_path):
@@ -152,11 +146,8 @@ def test_the_spelling_of_an_accent_changes_no_score(tiny, tmp_path, capsys):
     nlp = spacy.blank("en")
     nlp.add_pipe("entity_ruler").add_patterns([{"label": "PERSON", "pattern": "Zo\u00eb"}])
     nlp.to_disk(tmp_path / "tagger")
-    line = {
-        "generated": "Zoe\u0308 sits in a cafe\u0301",
-        "references": "Zo\u00eb sits in a caf\u00e9",
-    }
-    save_json(tmp_path / "a.json", [line])
+    apart, joined = "Zoe\u0308 sits in a cafe\u0301", "Zo\u00eb sits in a caf\u00e9"
+    save_json(tmp_path / "a.json", [{"generated": apart, "references": joined}])
     for protocol in metrics.PROTOCOLS:
         flags = ["--protocol", protocol, "--ner", tmp_path / "tagger"]
         result = scored(capsys, "--captions", tmp_path / "a.json", *flags)

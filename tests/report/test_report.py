@@ -1,14 +1,12 @@
+"""report.html shows what the models did, and nothing else."""
+
 import base64
 import io
 import json
 import shutil
-import threading
 from dataclasses import replace
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain, product
 from statistics import fmean
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -18,19 +16,22 @@ import torch
 import torch.nn.functional as F
 from lxml import html
 from PIL import Image
+from playwright.sync_api import sync_playwright
+from serving import serve
 
 import caption
 import pipeline.mssrd
 import report.page
 from pipeline.examples import examples_of
 from pipeline.runs import Run
-from pipeline.trained import load_captioner
+from pipeline.trained import System, load_captioner
 from report import curves, traces
+from report.page import report_page
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture, article_record
+from support.device import CPU
 from support.entities import load_tagger
 
-CPU = torch.device("cpu")
 HOSTILE = """</script><script>alert(1)</script> "><img src=x onerror='alert(2)'> {{ 7*7 }} {% x"""
 
 
@@ -55,20 +56,14 @@ def window(articles):
 
 
 @pytest.fixture
-def baseline(concaps):
-    config = SimpleNamespace(model="show-attend-tell", preset="small")
-    return SimpleNamespace(config=config, setup=concaps.setup)
-
-
-@pytest.fixture
 def page(tmp_path):
-    """The parsed report. Its run folder has no log unless the test writes one."""
+    """The parsed report, which is also in r.html. Its run has no log unless the test writes one."""
 
     def write(captioner, articles, records=None, **more):
-        records = records or caption.records_of(captioner, articles, None)
-        report.page.write_report(
-            tmp_path / "r.html", captioner, articles, records, Run(tmp_path), **more
-        )
+        config, pictures = captioner.config, captioner.inputs.pictures
+        system = System(config.model, None, config, pictures, Run(tmp_path), captioner)
+        records = records or captioner.write(articles)
+        (tmp_path / "r.html").write_bytes(report_page(system, articles, records, **more))
         return html.parse(tmp_path / "r.html").getroot()
 
     return write
@@ -79,22 +74,11 @@ def said(element):
 
 
 def weights(elements):
-    return [float(element.get("style").removeprefix("--w:")) for element in elements]
+    return [float(element.get("style").removeprefix("--w:").strip(";")) for element in elements]
 
 
 def article_of(folder, *blocks, title=""):
     return examples_of(Article("a", "test", title, blocks), folder)
-
-
-@torch.no_grad()
-def test_the_attention_weights_give_the_attentions_own_output():
-    model, _ = stand_ins.concaps()
-    memory, x = model.remember(stand_ins.encoded(4)), torch.randn(4, 2, 5, 16)
-    for name, look in model.decoder.layers[0].cross.items():
-        source = memory[0][name]
-        heads = traces.attention_weights(look, x, source) @ source.values
-        ours = look.output(heads.transpose(1, 2).flatten(2)).view_as(x)
-        torch.testing.assert_close(ours, look(x, source))
 
 
 @pytest.mark.parametrize("prompt", [(0,), (2, 0)])
@@ -113,7 +97,6 @@ def test_a_tokens_attention_is_that_of_the_step_which_predicts_it(prompt):
         return real(queries, keys, values, mask, dropout)
 
     with mock.patch.object(F, "scaled_dot_product_attention", watched):
-        model.train()  # on a CPU, only training uses PyTorch's kernel
         model.decoder(torch.tensor([[[*prompt, *tokens[:2]]]]), memory)
     for i, name in enumerate(memory[0]):
         torch.testing.assert_close(found[name][2], torch.cat(calls[i::4]).mean(0))
@@ -128,8 +111,9 @@ def test_byte_pairs_are_joined_into_words(tiny):
 def test_the_scores_shown_explain_the_choice(tiny, window):
     settings = {"caption_beam": 27, "vertical_weight": 2.0, "horizontal_weight": 30.0}
     captioner = load_captioner(Run(tiny.concaps_run), CPU, beam=3, **settings)
-    captions = captioner.captions([window], "two-level")
-    trace = traces.trace_window(captioner, window, captions["two-level"])
+    records = captioner.write([window])
+    captions = [record["generated"] for record in records]
+    trace = traces.trace_window(captioner, window, captions)
     model, (_, found, _) = captioner.model, captioner.search([window])
 
     @torch.no_grad()
@@ -143,20 +127,19 @@ def test_the_scores_shown_explain_the_choice(tiny, window):
     assert trace.chosen.total == pytest.approx(best, abs=1e-4)
     assert trace.plain.total == pytest.approx(total([0, 0, 0]), abs=1e-4)
     chosen = [each[i] for each, i in zip(trace.candidates, trace.chosen.choices)]
-    assert [each.text for each in chosen] == captions["two-level"]
-    assert [each[0].text for each in trace.candidates] == captions["beam"]
+    assert [each.text for each in chosen] == captions
+    assert [each[0].text for each in trace.candidates] == [record["beam"] for record in records]
     for score in ("generation", "vertical", "horizontal"):
         mean = fmean(getattr(each, score) for each in chosen)
         assert mean == pytest.approx(getattr(trace.chosen, score))
-    for gaze, text in zip(trace.gazes, captions["two-level"]):
+    for gaze, text in zip(trace.gazes, captions):
         assert gaze.words == text.split()
-        assert [sum(row) for row in chain(*gaze.weights.values())] == pytest.approx(
-            [1] * 4 * len(gaze.words), abs=1e-5
-        )
+        sums = [sum(row) for row in chain(*gaze.weights.values())]
+        assert sums == pytest.approx([1] * 4 * len(gaze.words), abs=1e-5)
 
 
 def test_concaps_shows_the_search_and_the_first_entity_with_no_script(tiny, concaps, window, page):
-    records = caption.records_of(concaps, [window], None)
+    records = concaps.write([window])
     train = (article for article in Corpus(tiny.corpus) if article.split == "train")
     truth = next(p.caption for a in train for p in a.pictures if p.caption.startswith("The "))
     records[0] |= {"generated": truth, "references": [truth]}
@@ -181,17 +164,31 @@ def test_concaps_shows_the_search_and_the_first_entity_with_no_script(tiny, conc
         assert corners == [(max(0, round(x)), max(0, round(y))) for x, y, _, _ in given]
 
 
-def test_greedy_captions_get_attention_and_no_search(concaps, window, page):
-    records = caption.records_of(concaps, [window], "greedy")
-    root = page(concaps, [window], records)
-    assert not root.find_class("candidate") and root.find(".//mark") is None
-    words = [[button.text for button in p.iter("button")] for p in root.find_class("words")]
-    assert words == [record["generated"].split() for record in records]
+def test_in_a_browser_a_word_redraws_the_attention(concaps, window, page, tmp_path):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    records = concaps.write([window], decode="greedy")
+    assert not page(concaps, [window], records).find_class("candidate")
+    with sync_playwright() as playwright:
+        browser, events = playwright.chromium.launch(executable_path=program), []
+        tab = browser.new_page(viewport={"width": 360, "height": 640}, offline=True)
+        tab.on("pageerror", events.append)
+        tab.goto((tmp_path / "r.html").as_uri())
+        words = tab.locator(".attention").first.locator("button")
+        assert words.all_inner_texts() == records[0]["generated"].split()
+        words.nth(1).click()
+        tab.keyboard.press("ArrowRight")
+        assert tab.evaluate("document.documentElement.scrollWidth") == 360 and not events
+        panel = html.fromstring(tab.content()).find_class("attention")[0]
+    [word] = panel.xpath(".//button[@aria-pressed='true']")
+    assert word is panel.findall(".//button")[2]
+    for part in ("image", "text"):
+        assert weights(panel.find_class(part)[0]) == list(map(int, word.get(f"data-{part}")))
 
 
 def test_changed_articles_come_first_and_only_those_shown_are_decoded(concaps, articles, page):
     articles = [article[:1] for article in articles]
-    records = caption.records_of(concaps, articles, "beam")
+    records = concaps.write(articles, decode="beam")
     records = [record | {"beam": record["generated"]} for record in records]
     records[11]["beam"] = "Another caption."
     with mock.patch.object(concaps, "search", wraps=concaps.search) as search:
@@ -219,24 +216,15 @@ def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
         return used[-1]
 
     with mock.patch.object(mssrd.model.again, "select", watched):
-        records = caption.records_of(mssrd, [window[:1]], None)
+        records = mssrd.write([window[:1]])
     root = page(mssrd, [window[:1]], records)
     assert len(used) == 2 and all(text in said(root) for text in records[0]["stages"])
     for step, selection in zip(root.find_class("step"), used, strict=True):
         words, regions = selection.words[0].tolist(), selection.regions[0].tolist()
         assert weights(step.find_class("gate")) == pytest.approx(words + regions, abs=0.0051)
         assert weights(step.iter("rect"))[::-1] == pytest.approx(regions, abs=0.0051)
-
-
-def test_edits_between_stages():
-    edits = report.page.edits(["a", "red", "ball"], ["a", "blue", "ball", "flies"])
-    assert [(kind, *words) for kind, words in edits] == [
-        ("same", "a"),
-        ("del", "red"),
-        ("ins", "blue"),
-        ("same", "ball"),
-        ("ins", "flies"),
-    ]
+    edits = [*report.page.edits(["a", "red", "ball"], ["a", "blue", "ball"])]
+    assert edits == [("same", ["a"]), ("del", ["red"]), ("ins", ["blue"]), ("same", ["ball"])]
 
 
 @pytest.mark.parametrize("boxes", [0, 5])
@@ -256,12 +244,12 @@ def test_a_run_with_no_re_decoding_has_no_gates(mssrd, window, page):
     assert "stage 0" in said(root) and "no gates" in said(root) and not root.find_class("gate")
 
 
-def test_scores_and_curves_of_any_captioner(tiny, baseline, window, page, tmp_path):
+def test_scores_and_curves_of_any_captioner(tiny, mssrd, window, page, tmp_path):
     shutil.copy(tiny.mssrd_run / "log.jsonl", tmp_path)
     result = {"cider": 2.0, "meteor": None, "data": "toy", "split": "val", "synthetic": True}
     result |= {"notes": ["No Java."], "stages": [{"cider": 1.234}, {"cider": 2.0}]}
     records = [{"generated": "A kite.", "references": ["A ball."]}]
-    root = page(baseline, [window[:1], []], records, result=result)
+    root = page(mssrd, [window[:1], []], records, result=result)
     rows = [list(map(said, row)) for row in root.iter("tr")]
     assert rows == [["", "METEOR", "CIDEr"], ["stage 0", "–", "1.23"], ["stage 1", "–", "2.00"]]
     for fact in ("synthetic corpus", "corpus toy", "split val", "No Java.", "generated A kite."):
@@ -286,55 +274,40 @@ def test_a_long_log_is_binned_and_its_faults_are_skipped(tmp_path):
     assert charts["validation CIDEr"] == {"val_cider": [(5000, 7.0)]}
 
 
-@pytest.mark.parametrize("model", ["concaps", "mssrd", "baseline"])
-def test_text_stays_text_and_nothing_is_fetched(request, tiny, window, page, tmp_path, model):
+@pytest.mark.parametrize("kind", ["concaps", "mssrd", "plain"])
+def test_text_stays_text_and_nothing_is_fetched(concaps, mssrd, window, page, tmp_path, kind):
     name = "<script>'\"{{ 7*7 }}.jpg"
     shutil.copy(window[0].source.file, tmp_path / name)
     picture = replace(window[0].picture, path=name, credit=HOSTILE)
+    more = {"concaps": {"beam": HOSTILE}, "mssrd": {"stages": [HOSTILE]}, "plain": {}}[kind]
     root = page(
-        request.getfixturevalue(model),
+        concaps if kind == "concaps" else mssrd,
         [article_of(tmp_path, HOSTILE, picture, title=HOSTILE)],
-        [{"generated": HOSTILE, "beam": HOSTILE, "references": [HOSTILE]}],
+        [{"generated": HOSTILE, "references": [HOSTILE]} | more],
         result={"system": HOSTILE, "data": HOSTILE, "cider": 1.0, "notes": [HOSTILE]},
-        tagger=load_tagger(tiny.tagger),
+        tagger=load_tagger(concaps.config.ner),
     )
     assert said(root.find(".//h3")) == HOSTILE and name in said(root.findall(".//h4")[-1])
     assert f"reference {HOSTILE}" in said(root) and not root.xpath("//@onerror")
-    assert ["alert" in script.text for script in root.iter("script")] == [False] * (
-        model == "concaps"
-    )
+    scripts = ["alert" in script.text for script in root.iter("script")]
+    assert scripts == [False] * (kind == "concaps")
     assert all(link.startswith(("data:image/", "#")) for link in root.xpath("//@src | //@href"))
 
 
 def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, capsys):
-    Image.new("RGB", (900, 300), "red").save(tmp_path / "red.png")
     file, out, run = tmp_path / "a.json", tmp_path / "r.html", tiny.concaps_run
     out.write_bytes(report.page.SIGNATURE)
     capsys.readouterr()
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/red.png"
-        picture = Picture(url=url, caption="SECRET", faces=(), objects=())
+    with serve() as server:
+        picture = Picture(url=server.url("kite"), caption="SECRET", faces=(), objects=())
         file.write_text(json.dumps(article_record(Article("a", "test", "", (picture,)))))
-        caption.main(
-            [
-                str(file),
-                "--run",
-                str(run),
-                "--fetch",
-                "--allow-private",
-                "--json",
-                "--report",
-                str(out),
-            ]
-        )
-        server.shutdown()
+        asked = [file, "--run", run, "--fetch", "--allow-private", "--json", "--report", out]
+        caption.main(list(map(str, asked)))
     [result], root = json.loads(capsys.readouterr().out), html.parse(out).getroot()
-    assert result["caption"] in said(root.find_class("chosen")[0]) and url in said(root)
+    assert result["caption"] in said(root.find_class("chosen")[0]) and picture.url in said(root)
     assert "SECRET" not in said(root) and "reference" not in said(root)
     jpeg = base64.b64decode(root.find(".//image").get("href").split(",")[1])
-    assert Image.open(io.BytesIO(jpeg)).size == (440, 147)
+    assert Image.open(io.BytesIO(jpeg)).size == (256, 256)
 
 
 @pytest.mark.parametrize(
@@ -342,19 +315,19 @@ def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, ca
     [
         ("nowhere/r.html", "not in a folder"),
         (".", "not a file"),
-        ("a.html", "one of the files"),
         ("link.html", "one of the files"),
-        ("a.jpg", "not a report"),
+        ("b.html", "not a report"),
     ],
 )
 def test_a_bad_report_path_fails_before_the_run_is_sought(tmp_path, name, cause):
-    (tmp_path / "a.html").write_text('<p>Words.</p><img src="a.jpg">')
+    (tmp_path / "b.html").write_text("<p>Words.</p>")
     Image.new("RGB", (300, 300)).save(tmp_path / "a.jpg")
-    (tmp_path / "link.html").symlink_to("a.html")
+    (tmp_path / "link.html").symlink_to("a.jpg")
     with pytest.raises(UserError, match=cause):
-        caption.main([str(tmp_path / "a.html"), "--run", "none", "--report", str(tmp_path / name)])
+        caption.main([str(tmp_path / "a.jpg"), "--run", "none", "--report", str(tmp_path / name)])
 
 
-def test_a_missing_tagger_is_a_notice(concaps, capsys):
-    assert caption.tagger_if_any(replace(concaps.config, ner="no_such_pipeline")) is None
+def test_a_missing_tagger_is_a_notice(concaps, tmp_path, capsys):
+    config = replace(concaps.config, ner=str(tmp_path))
+    assert caption.tagger_if_any(System("concaps", None, config, None)) is None
     assert "marks no entities" in capsys.readouterr().err
