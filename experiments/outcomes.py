@@ -6,31 +6,35 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
 import torch
-from support.systems import SYSTEMS
 
 import metrics
-from config import PROTOCOL_OF, Config, budget, flag, preset, taken_by
+from baselines.presets import SYSTEMS, phases
+from config import Config, preset, takers
 from experiments.rows import BASELINE, DECODINGS, JUDGES, RUNS, System
-from pipeline import evaluation, trained
-from pipeline.evaluation import Record, by_article, entities
-from pipeline.examples import Split, select
+from pipeline import evaluation
+from pipeline.evaluation import by_article, entities
+from pipeline.examples import Record, Split, protocol_of, select, target_of
 from pipeline.features import PictureFeatures
 from pipeline.flags import flags
 from pipeline.judges import Judge, load_judges
 from pipeline.runs import Run
 from pipeline.targets import tagger_for
+from pipeline.trained import decoding, load_captioner
+from support import rooms
 from support.cache import Cache, key
-from support.console import UserError, notice
+from support.console import UserError, flag, notice
 from support.corpus import Corpus
+from support.writing import write_whole
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
-SCORES_VERSION = 2  # raise it when a column is added, so that kept scores are made again
+SCORES_VERSION = 3  # raise it when a column is added, so that kept scores are made again
 
 Outcome = dict[str, Any]  # a result's scores, and under "tallies" each article's part in them
 
@@ -54,9 +58,12 @@ class Experiment:
 
     def settings_of(self, system: System) -> dict[str, Any]:
         own = RUNS[system.source]
-        shared = taken_by(own.get("model", "concaps"), self.settings)
-        equal = budget(system.source, self.config) if system.source in SYSTEMS else {}
-        return shared | own | equal | {"seed": system.seeds[0]}
+        model = own.get("model", "concaps")
+        settings = {k: v for k, v in self.settings.items() if model in takers(k)} | own
+        if system.source in SYSTEMS:  # it gets as many steps and pictures as the paper's model
+            total = self.config.steps + self.config.scst_steps
+            settings |= {"batch": self.config.batch} | phases(model, total)
+        return settings | {"seed": system.seed}
 
     def config_of(self, system: System) -> Config:
         return preset(**self.settings_of(system))
@@ -93,8 +100,13 @@ class Experiment:
     @cached_property
     def chosen(self) -> Split:
         pictures = PictureFeatures(self.config, self.device, Cache())
-        parts = (select(self.corpus, split, pictures) for split in self.split.split("+"))
-        return Split(self.corpus, [group for part in parts for group in part.groups])
+        parts = [select(self.corpus, split, pictures) for split in self.split.split("+")]
+        return Split(
+            self.corpus,
+            [group for part in parts for group in part.groups],
+            {place: texts for part in parts for place, texts in part.several.items()},
+            frozenset(place for part in parts for place in part.further),
+        )
 
     @cached_property
     def judges(self) -> list[Judge]:
@@ -126,25 +138,24 @@ class Experiment:
     def decode(self, system: System) -> list[Record]:
         if system.matched:
             return self.matched(system)
-        write: trained.System
-        if system.source in RUNS:
-            settings = DECODINGS.get(system.decode, {})
-            captioner = trained.load_captioner(
-                Run(self.folder / system.run), self.device, **settings
-            )
-            write = trained.trained(captioner, None if settings else system.decode or None)
-        elif system.source == "references":
-            write = lambda articles: [[e.picture.caption for a in articles for e in a]]  # noqa: E731
-        else:
-            write = evaluation.baseline(system.source, self.config, self.device)
-        articles = self.chosen.articles()
-        return evaluation.caption_articles(write, articles, self.model, system.shuffle or None)
+        articles, target = self.chosen.articles(), target_of(self.config)
+        return evaluation.caption_articles(self.writer(system), articles, target, system.shuffle)
+
+    def writer(self, system: System) -> evaluation.Write:
+        if system.source == "references":
+            return lambda articles: [{"generated": e.picture.caption} for e in chain(*articles)]
+        if system.source not in RUNS:
+            return rooms.find("baseline", f"--baseline {system.source}")(self.config, self.device)
+        settings = DECODINGS.get(system.decode, {})
+        captioner = load_captioner(Run(self.folder / system.run), self.device, **settings)
+        way = decoding(captioner, None if settings else system.decode or None)
+        return partial(captioner.write, decode=way)
 
     def matched(self, system: System) -> list[Record]:
         """The last stage again, from the same drafts: endless, and cut where the baseline ends."""
         free, endless = self.records(replace(system, matched=False)), self.config.max_tokens
-        run, examples = Run(self.folder / system.run), list(self.chosen)
-        captioner: Any = trained.load_captioner(run, self.device, stages=1, min_tokens=endless)
+        run, examples = Run(self.folder / system.run), list(self.chosen.distinct)
+        captioner = load_captioner(run, self.device, stages=1, min_tokens=endless)
         texts = captioner.stages(examples, [record["stages"][-2] for record in free])[-1]
         lengths = (len(record["generated"].split()) for record in self.records(System(BASELINE)))
         cut = (
@@ -161,7 +172,7 @@ class Experiment:
             notice(f"Scoring {len(new)} system(s).")
             references = [record["references"] for record in next(iter(new.values()))]
             captions = [[record["generated"] for record in each] for each in new.values()]
-            scores = metrics.score_systems(captions, references, PROTOCOL_OF[self.model])
+            scores = metrics.score_systems(captions, references, protocol_of(self.config))
             for (system, records), result in zip(new.items(), scores):
                 keep(*files[system], self.measured(records, result))
         return {system: recalled(*files[system]) for system in systems}
@@ -192,7 +203,7 @@ class Experiment:
             tallies[judge.key] = [(0, 0) if score is None else (score, 1) for score in scores]
         for name, parts in tallies.items():
             share = metrics.percentage(parts)
-            result.setdefault(name, None if share is None else share / 100)
+            result[name] = None if share is None else share / 100
         lengths = [len(caption.split()) for caption in captions]
         return result | {"words": fmean(lengths), "spread": pstdev(lengths), "tallies": tallies}
 
@@ -219,4 +230,6 @@ def recalled(file: Path, stamp: list[Any]) -> Any:
 
 
 def keep(file: Path, stamp: list[Any], value: Any) -> None:
-    evaluation.save(file, {"stamp": stamp, "value": value})
+    file.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"stamp": stamp, "value": value})
+    write_whole(file, lambda opened: opened.write(text.encode()))

@@ -39,7 +39,7 @@ def make_parser() -> Parser:
 def make(args: argparse.Namespace) -> None:
     from pipeline.examples import select
     from pipeline.runs import Run
-    from pipeline.trained import load_captioner, write
+    from pipeline.trained import load_captioner
     from report.page import render
     from support.device import choose_device
     from support.writing import check_writable, write_whole
@@ -50,7 +50,7 @@ def make(args: argparse.Namespace) -> None:
         if file.exists():  # answers that were given on an old page need the old key
             raise UserError(f"{file} exists; choose another --out")
     runs = [Run.find(folder, holding="best.pt") for folder in args.runs]
-    secret = secret_of(args.runs)
+    secret = secret_of([run.folder for run in runs])
     corpus = Corpus(args.data or common_corpus([run.settings()[1] for run in runs]))
 
     # Each system captions the whole articles, as it does when it is scored.
@@ -58,7 +58,7 @@ def make(args: argparse.Namespace) -> None:
     for run in runs:
         captioner = load_captioner(run, device)
         articles = articles or drawn(select(corpus, args.split, captioner.inputs.pictures), args)
-        texts = iter(write(captioner, articles, None)[-1])
+        texts = (record["generated"] for record in captioner.write(articles))
         captions.append([[next(texts) for _ in article][:PICTURES] for article in articles])
     if alike := sum(len(set(map(tuple, sets))) < len(runs) for sets in zip(*captions)):
         notice(
@@ -74,7 +74,7 @@ def make(args: argparse.Namespace) -> None:
     page = hashlib.sha256(json.dumps([shown, rng.random()]).encode()).hexdigest()[:16]
     facts = {"page": page, "synthetic": is_toy(corpus)}
     key = facts | {"data": str(corpus.folder), "split": args.split, "seed": args.seed}
-    key["systems"] = list(map(str, args.runs))
+    key["systems"] = [str(run.folder) for run in runs]
     key["articles"] = [
         {"id": a[0].article.id, "order": order} for a, order in zip(articles, orders)
     ]

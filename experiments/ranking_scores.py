@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from pipeline.bootstrap import interval
 from report.results import number, ranged
@@ -59,7 +60,8 @@ def read_answers(paths: list[Path], key: Key) -> np.ndarray:
             )
         raters[name] = path
         for row, article, given in checked(answers, key, path):
-            own[row, article, key["articles"][article]["order"]] = midranks(given)
+            # Sets that tie share the places that they fill: 1, 1, 2 becomes 1.5, 1.5, 3.
+            own[row, article, key["articles"][article]["order"]] = rankdata(given)
         for aspect, gaps in zip(ASPECTS, np.isnan(own[..., 0])):
             if numbers := ", ".join(map(str, np.flatnonzero(gaps) + 1)):
                 notice(f"Warning: {path} is missing {aspect} for article(s) {numbers}.")
@@ -86,11 +88,6 @@ def checked(answers: list[Any], key: Key, path: Path) -> Iterator[tuple[int, int
             yield list(ASPECTS).index(aspect), article - 1, ranks
         elif not (isinstance(ranks, list) and None in ranks):  # the rater has not finished it
             raise UserError(f"{where} needs {systems} ranks from 1 to {systems}; save it again")
-
-
-def midranks(given: list[int]) -> list[float]:
-    """Sets that tie share the places that they fill: 1, 1, 2 becomes 1.5, 1.5, 3."""
-    return [sum(other < rank for other in given) + (given.count(rank) + 1) / 2 for rank in given]
 
 
 def alpha(ratings: np.ndarray) -> float | None:

@@ -3,31 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from support.systems import NEWS, PARAGRAPH, SYSTEMS
-
-from config import UNMATCHED, Config
+from baselines.presets import SYSTEMS
+from config import Config
 from pipeline.flags import flags
+from support.rooms import NEWS, PARAGRAPH
 
-REDECODERS = {
-    "paper": "The paper's module",
-    "attention": "Ours, with attention",
-    "quoting": "Ours, quoting a retrieved draft",
-}
-OWN_DRAFT = ("paper", "attention")  # in their rows, stage 0 is the top-down decoder
-UNGUIDED: dict[str, Any] = {"quote": False, "keyword_weight": 0}
-UNSTEERED = UNGUIDED | {"doubt_penalty": 0, "match_weight": 0, "echo_penalty": 0, "length_share": 0}
-DECODINGS: dict[str, dict[str, Any]] = {  # each does without one more of warm's parts
-    "no-quote": {"quote": False},
-    "no-keywords": UNGUIDED,
-    "no-doubt": UNGUIDED | {"doubt_penalty": 0},
-    "no-match": UNGUIDED | {"doubt_penalty": 0, "match_weight": 0},
-    "unsteered": UNSTEERED | {"min_tokens": 31},
-}
-RESNET_WARM: dict[str, Any] = {  # warm with no SigLIP, and with both detectors
-    **UNMATCHED | UNSTEERED,
-    **{"image_model": "timm/resnet18.a1_in1k", "image_grid": 0, "max_faces": 4, "max_objects": 8},
-    **{"steps": 200, "validate_every": 100, "val_images": 300, "short_share": 0.4},
-    **{"picture_names": 0, "max_tokens": 48, "span": 0, "amp_all": False},
+REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
+UNMATCHED: dict[str, Any] = {"doubt_penalty": 0, "match_weight": 0}
+DECODINGS: dict[str, dict[str, Any]] = {  # each does without more of warm's steering
+    "no-doubt": {"doubt_penalty": 0},
+    "no-match": UNMATCHED,
+    "unsteered": UNMATCHED | {"echo_penalty": 0, "length_share": 0, "min_tokens": 31},
 }
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
     "concaps": {},
@@ -39,16 +25,14 @@ RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyon
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
     "as-printed": {"add_words": False, "fakes": "corpus", "span": 0, "beam": 3, "caption_beam": 3},
     "no-cues": {"picture_names": 0, "picture_words": 0},
-    "unmatched": UNMATCHED,
-    "resnet": RESNET_WARM,
+    "unmatched": {"context": "nearest", "text_tokens": 192, "picture_words": 0, "match_weight": 0},
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
     **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in range(5)},
     **{fusion: {"model": "mssrd", "fusion": fusion} for fusion in ("product", "add")},
     "open": {"model": "mssrd", "gate": "open"},
-    **{name: {"model": "mssrd", "redecoder": name, "retrieve": 0} for name in OWN_DRAFT},
-    "quoting": {"model": "mssrd", "redecoder": "quoting"},
+    **{name: {"model": "mssrd", "redecoder": name} for name in REDECODERS},
 }
 RUNS |= {f"{name}-blank": RUNS[name] | {"draft": "blank"} for name in REDECODERS}
 BASELINE = "stages-0"
@@ -64,12 +48,12 @@ class System:
     decode: str = ""  # greedy, beam or a key of DECODINGS, in place of the run's own way
     shuffle: str = ""
     stage: int = -1
-    seeds: tuple[int, ...] = (0,)  # several are averaged
+    seed: int = 0
     matched: bool = False  # held to as many words, for each picture, as MSSRD's baseline writes
 
     @property
     def run(self) -> str:
-        return self.source + (f"-seed{self.seeds[0]}" if self.seeds[0] else "")
+        return self.source + (f"-seed{self.seed}" if self.seed else "")
 
     @property
     def name(self) -> str:
@@ -83,8 +67,8 @@ class System:
         """The runs that its texts depend on."""
         return [self.run] + [BASELINE] * self.matched
 
-    def each_seed(self) -> list["System"]:
-        return [replace(self, seeds=(seed,)) for seed in self.seeds]
+
+Row = tuple[str, System, System | None]  # label, system, and what the gain is over
 
 
 @dataclass(frozen=True)
@@ -93,10 +77,10 @@ class Table:
     about: str
     columns: tuple[str, ...]  # keys of a result
     gains: tuple[str, ...]  # those whose gain gets an interval
-    rows: list[tuple[str, System, System | None]]  # label, system, and what the gain is over
+    rows: list[Row]
 
 
-def over(base: System, rows: dict[str, System]) -> list[tuple[str, System, System | None]]:
+def over(base: System, rows: dict[str, System]) -> list[Row]:
     return [(label, system, None if system == base else base) for label, system in rows.items()]
 
 
@@ -117,26 +101,35 @@ def equal_budget(config: Config) -> str:
     )
 
 
+def copying(config: Config) -> dict[str, System]:
+    """The systems that copy a sentence of the article."""
+    rows = {"`lead`": System("lead"), "TextRank": System("textrank")}
+    return rows | {"Best-matching sentence": System("match")} if has_parts(config) else rows
+
+
+def has_parts(config: Config) -> bool:
+    """Whether it is ConCaps's `warm`, with its matched context and its steering."""
+    return config.context == "matched"
+
+
 def concaps_systems(config: Config, longer: int = 0) -> list[Table]:
     """The main table. `longer` is the compared systems' own steps, where those are more."""
     ours = System("concaps")
-    rows = {"`lead`": System("lead"), "TextRank": System("textrank")}
-    rows |= {"Best-matching sentence": System("match")} if config.context == "matched" else {}
-    rows |= {each.title: System(model) for model, each in NEWS.items()}
+    rows = copying(config) | {SYSTEMS[model].title: System(model) for model in NEWS}
     rows |= {"Transform and Tell": System("transform-and-tell")} | VARIANTS
     about = f"{equal_budget(config)} The gain is over the last row, the whole of ConCaps."
     about += " It and Transform and Tell start from a pretrained decoder." * config.warm_start
     title = "Captions (the shape of ConCaps Tables 2-4)"
     main = Table(title, about, NEWS_SCORES, ("cider",), over(ours, rows))
-    again = over(ours, {each.title: System(f"{model}-longer") for model, each in NEWS.items()})
+    again = over(ours, {SYSTEMS[model].title: System(f"{model}-longer") for model in NEWS})
     about = f"The same systems with their presets' {longer:,} steps. The gain is as above."
     return [main, *[Table("With more steps", about, NEWS_SCORES, ("cider",), again)] * bool(longer)]
 
 
-def mssrd_systems(config: Config, facts: bool = False) -> list[Table]:
+def mssrd_systems(config: Config, facts: bool) -> list[Table]:
     gains = ("facts", "cider") if facts else ("cider",)
     scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words")
-    rows = {each.title: System(model) for model, each in PARAGRAPH.items()}
+    rows = {SYSTEMS[model].title: System(model) for model in PARAGRAPH}
     rows |= {"The baseline, without MSSRD": System(BASELINE), "With MSSRD": System("mssrd")}
     about = (
         f"{equal_budget(config)} All decode greedily, with the same trigram penalty and limits on "
@@ -146,36 +139,24 @@ def mssrd_systems(config: Config, facts: bool = False) -> list[Table]:
     return [Table(title, about, scores, gains, over(System(BASELINE), rows))]
 
 
-def concaps_tables(full: bool, config: Config | None = None, parts: bool = False) -> list[Table]:
-    """A matched context adds a table of warm's parts: the keywords' uses, and the other `parts`."""
-    config = config or Config()
-    matched = config.context == "matched"
-    scores, ours, lead = NEWS_SCORES, System("concaps"), System("lead")
-    copying = {"`lead`": lead, "TextRank": System("textrank")}
-    copying |= {"Best-matching sentence": System("match")} if matched else {}
-    shuffles = ("pictures", "texts") if full else ("pictures",)
-    controls = Table(
-        "What the inputs add",
-        "Each picture, or text, is dealt to another example. The gain is over the true pairing.",
-        scores,
-        ("cider",),
-        over(
-            ours, {"ConCaps": ours} | {f"Shuffled {w}": replace(ours, shuffle=w) for w in shuffles}
-        ),
-    )
-    if not full:
-        plain = {"ConCaps, first level alone": replace(ours, decode="beam"), "ConCaps": ours}
-        rows, gains = over(lead, copying | plain), ("cider", "ne_precision")
-        main = Table(
-            "Captions",
-            "The gain is over `lead`.",
-            scores + ("repeats", "words") * matched,
-            gains,
-            rows,
-        )
-        own = parts_table(config, parts)
-        return [main, controls, *[own] * (matched and len(own.rows) > 1)]
+def inputs_table(*shuffles: str) -> Table:
+    ours = System("concaps")
+    rows = {"ConCaps": ours} | {f"Shuffled {w}": replace(ours, shuffle=w) for w in shuffles}
+    about = "Each picture, or text, is dealt to another example. The gain is over the true pairing."
+    return Table("What the inputs add", about, NEWS_SCORES, ("cider",), over(ours, rows))
 
+
+def concaps_main(config: Config) -> list[Table]:
+    """What a single run can show."""
+    ours, scores = System("concaps"), (*NEWS_SCORES, "repeats", "words")
+    own = {"ConCaps, first level alone": replace(ours, decode="beam"), "ConCaps": ours}
+    rows, gains = over(System("lead"), copying(config) | own), ("cider", "ne_precision")
+    main = Table("Captions", "The gain is over `lead`.", scores, gains, rows)
+    return [main, inputs_table("pictures")]
+
+
+def concaps_tables() -> list[Table]:
+    ours = System("concaps")
     tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
     trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
     models = trained | VARIANTS
@@ -192,11 +173,11 @@ def concaps_tables(full: bool, config: Config | None = None, parts: bool = False
         row
         for seed in SEEDS
         for row in over(
-            replace(tell, seeds=(seed,)),
+            replace(tell, seed=seed),
             {
-                f"Seed {seed}, Transform and Tell": replace(tell, seeds=(seed,)),
-                f"Seed {seed}, ConCaps, plain beam": replace(ours, seeds=(seed,), decode="beam"),
-                f"Seed {seed}, ConCaps": replace(ours, seeds=(seed,)),
+                f"Seed {seed}, Transform and Tell": replace(tell, seed=seed),
+                f"Seed {seed}, ConCaps, plain beam": replace(ours, seed=seed, decode="beam"),
+                f"Seed {seed}, ConCaps": replace(ours, seed=seed),
             },
         )
     ]
@@ -224,43 +205,32 @@ def concaps_tables(full: bool, config: Config | None = None, parts: bool = False
             ("cider", "agreement"),
             by_seed,
         ),
-        controls,
-        *[parts_table(config, trained=True, resnet=True)] * matched,
+        inputs_table("pictures", "texts"),
     ]
 
 
-def parts_table(config: Config, trained: bool, resnet: bool = False) -> Table:
+def parts_table() -> Table:
     ours = System("concaps")
-    rows = {"ConCaps": ours}
-    if config.quote:
-        rows["Nothing trimmed or quoted"] = replace(ours, decode="no-quote")
-    if config.keyword_weight:
-        guided = f"{'Nor' if config.quote else 'Not'} guided by the keywords"
-        rows[guided] = replace(ours, decode="no-keywords")
-    if trained:
-        first = len(rows) == 1
-        doubt = "Names and figures not doubted" if first else "Nor names and figures doubted"
-        rows[doubt] = replace(ours, decode="no-doubt")
-        rows["Nor candidates matched with the picture"] = replace(ours, decode="no-match")
-        rows["Nor steered; 31 tokens at least"] = replace(ours, decode="unsteered")
-        rows["Trained with no names or words first"] = System("no-cues")
-        rows["Trained on the nearest text"] = System("unmatched")
-    if resnet:  # it needs a cache of its own
-        rows["ResNet-18, both detectors, the nearest text"] = System("resnet")
+    rows = {
+        "ConCaps": ours,
+        "Names and figures not doubted": replace(ours, decode="no-doubt"),
+        "Nor candidates matched with the picture": replace(ours, decode="no-match"),
+        "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
+        "Trained with no names or words first": System("no-cues"),
+        "Trained on the nearest text": System("unmatched"),
+    }
     about, gains = "The gain is over the whole preset.", ("cider", "ne_precision")
-    return Table(
-        "What warm's parts add", about, (*gains, "ne_recall", "words"), gains, over(ours, rows)
-    )
+    scores = (*gains, "ne_recall", "words")
+    return Table("What warm's parts add", about, scores, gains, over(ours, rows))
 
 
-def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) -> list[Table]:
+def mssrd_tables(full: bool, config: Config, facts: bool) -> list[Table]:
     """`config` is the preset's. A corpus with `facts` to check is small, and gets more seeds."""
-    config = config or Config()
     gains = ("facts", "cider") if facts else ("cider",)
     scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
     brief = (*gains, "words")
     ours, first, baseline = System("mssrd"), System("mssrd", stage=0), System(BASELINE)
-    kinds = {n: System(n) for n in OWN_DRAFT if full or config.retrieve} | {config.redecoder: ours}
+    kinds = {n: System(n) for n in REDECODERS if full} | {config.redecoder: ours}
 
     def stages(n: int) -> str:
         return f"{n} stage{'s' * (n > 1)}"
@@ -270,14 +240,13 @@ def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) 
         rows[stages(n)] = ours if n == config.stages else System(f"stages-{n}")
     rows |= {f"{own}, `--fusion {name}`": System(name) for name in ("product", "add") if full}
     others = {n: system for n, system in kinds.items() if system != ours}
-    unretrieved = " --retrieve 0" * bool(config.retrieve)
-    rows |= {f"{own}, `--redecoder {n}{unretrieved}`": system for n, system in others.items()}
+    rows |= {f"{own}, `--redecoder {n}`": system for n, system in others.items()}
 
     within = {f"Stage {n}": replace(ours, stage=n) for n in range(config.stages)}
     within[f"Stage {config.stages}"] = ours
     within[f"Stage {config.stages}, shuffled pictures"] = replace(ours, shuffle="pictures")
 
-    controls: list[tuple[str, System, System | None]] = []
+    controls: list[Row] = []
     for name, system in kinds.items():
         label, blank = REDECODERS[name], System(f"{name}-blank")
         controls += over(blank, {f"{label}, `--draft blank`": blank, label: system})
@@ -288,12 +257,10 @@ def mssrd_tables(full: bool, config: Config | None = None, facts: bool = False) 
 
     matched = over(baseline, {label: s if s == baseline else held(s) for label, s in rows.items()})
     matched += [(label, held(system), base and held(base)) for label, system, base in controls]
-    if config.retrieve:  # whole, it is far too long to score
-        matched += over(held(first), {"The retrieved draft": held(first), "Re-decoded": held(ours)})
 
     seeds = []
     for seed in SEEDS:
-        alone, drafted, last = (replace(s, seeds=(seed,)) for s in (baseline, first, ours))
+        alone, drafted, last = (replace(s, seed=seed) for s in (baseline, first, ours))
         named = {"the baseline": alone, "stage 0": drafted, "the last stage": last}
         seeds += over(alone, {f"Seed {seed}, {label}": system for label, system in named.items()})
 

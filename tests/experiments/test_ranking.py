@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from experiments import ranking
-from experiments.ranking_scores import ASPECTS, alpha, mean_rank, midranks
-from pipeline import trained
+from experiments.ranking_scores import ASPECTS, alpha, mean_rank
+from pipeline.concaps import Captioner
 from support.console import UserError
 from support.corpus import Corpus, write_corpus
 
@@ -36,18 +36,16 @@ def made(tiny, tmp_path_factory):
             ]
             writer.add(replace(article, split="test", title=MARKUP, blocks=(MARKUP, *blocks)))
     runs = [shutil.copytree(tiny.concaps_run, folder / "walrus"), tiny.train(folder / "narwhal")]
-    written, write = [], trained.write
+    written, write = [], Captioner.write
 
     def marked(*arguments):
-        texts = [
-            f"{text} {len(written)}.{i} {MARKUP}" for i, text in enumerate(write(*arguments)[-1])
-        ]
-        written.append(texts)
-        return [texts]
+        texts = [record["generated"] for record in write(*arguments)]
+        written.append([f"{text} {len(written)}.{i} {MARKUP}" for i, text in enumerate(texts)])
+        return [{"generated": text} for text in written[-1]]
 
     asked = ["make", *runs, "--articles", 3, "--data", folder / "corpus", "--out"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trained, "write", marked)
+        patch.setattr(Captioner, "write", marked)
         run(*asked, folder / "page.html")
     return folder, asked
 
@@ -60,6 +58,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
+@pytest.mark.slow
 def test_the_page_is_seeded_names_no_run_and_replaces_nothing(made, tmp_path):
     folder, asked = made
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
@@ -75,6 +74,7 @@ def test_the_page_is_seeded_names_no_run_and_replaces_nothing(made, tmp_path):
             run(*words)
 
 
+@pytest.mark.slow
 def test_a_rater_with_a_keyboard_and_a_narrow_screen(made, browser, tmp_path, capsys):
     folder = made[0]
     page, events = browser.new_page(viewport={"width": 320, "height": 640}, offline=True), []
@@ -166,12 +166,6 @@ def test_the_table_undoes_the_orders_and_names_what_is_missing(score):
 def test_foreign_and_repeated_answers_are_refused(score, change, message):
     with pytest.raises(UserError, match=message):
         score(dict, change)
-
-
-@given(st.lists(st.integers(1, 4), min_size=2, max_size=6))
-def test_midranks_are_the_mean_places_in_a_sorted_list(ranks):
-    places = [[n for n, each in enumerate(sorted(ranks), 1) if each == rank] for rank in ranks]
-    assert midranks(ranks) == list(map(np.mean, places))
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([1, 1.5, 2, 3, NAN])] * 3), min_size=1, max_size=8))

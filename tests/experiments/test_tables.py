@@ -1,20 +1,23 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.systems import SYSTEMS
 
 import evaluate
 import prepare
 import train
-from config import preset
+from baselines.presets import SYSTEMS
 from experiments import outcomes, tables
+from experiments.rows import System
 from pipeline.bootstrap import paired_interval
 from pipeline.flags import flags
 from support.console import UserError
+from support.corpus import Article, Corpus, write_corpus
+from support.device import CPU
 
 
 @pytest.fixture
@@ -44,6 +47,7 @@ def row(page, label):
     return [cell.strip() for cell in line.split("|")[2:-1]]
 
 
+@pytest.mark.slow
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.rows.SEEDS", (0, 1))
     assert len(make_tables(scst_steps=0)) == 14 + 18
@@ -61,6 +65,7 @@ def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_p
     assert pages == {page.name: page.read_text() for page in tmp_path.glob("*.md")}
 
 
+@pytest.mark.slow
 def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp_path, capsys):
     main = ("--rows", "main", "--model", "concaps")
     settings = {"steps": 30, "rate": 0.02, "max_tokens": 24}
@@ -73,7 +78,7 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
         keys = ("rouge", "cider", "ne_precision")
         assert row(page, label)[2:5] == [f"{result[key]:.1f}" for key in keys]
     ours, lead = (row(page, label) for label in ("ConCaps", "`lead`"))
-    assert float(ours[6].split()[0]) == pytest.approx(float(ours[3]) - float(lead[3]), abs=0.11)
+    assert float(ours[-2].split()[0]) == pytest.approx(float(ours[3]) - float(lead[3]), abs=0.11)
 
     (tmp_path / "runs/concaps/last.pt").unlink()
     assert make_tables(*main, **settings) == []  # its log shows that it is finished
@@ -86,6 +91,7 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
         make_tables("--lambdas", "1,0,0,0")
 
 
+@pytest.mark.slow
 def test_mssrd_has_controls_at_matched_length_and_facts(make_tables, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.rows.SEEDS", (0,))
     prepare.main(["toy-shop", "--articles", "13", "--out", str(tmp_path / "shop")])
@@ -104,7 +110,7 @@ def test_mssrd_has_controls_at_matched_length_and_facts(make_tables, tmp_path, m
 
 
 def test_the_systems_table_has_an_equal_budget_and_reuses_runs(make_tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("experiments.rows.PARAGRAPH", {m: SYSTEMS[m] for m in ("dam", "dhpv")})
+    monkeypatch.setattr("experiments.rows.PARAGRAPH", ("dam", "dhpv"))
     only, settings = ("--rows", "systems", "--model", "mssrd"), {"steps": 5, "scst_steps": 1}
     with pytest.raises(UserError, match="leave out --no-training"):
         make_tables(*only, "--no-training", **settings)
@@ -131,15 +137,20 @@ def test_the_interval_is_paired_and_matches_the_normal_one():
     assert paired_interval([(6, 3), (0, 1)], [(0, 3), (0, 1)])[0] == 1.5  # pooled, not averaged
 
 
-@pytest.mark.parametrize(
-    "settings, decodings",
-    [
-        ({}, ["no-quote", "no-keywords"]),
-        ({"quote": False}, ["no-keywords"]),
-        ({"keyword_weight": 0}, ["no-quote"]),
-        ({"quote": False, "keyword_weight": 0}, []),
-    ],
-)
-def test_a_part_that_is_off_has_no_row(settings, decodings):
-    found = tables.concaps_tables(False, preset("concaps", "warm", **settings))
-    assert [system.decode for table in found[2:] for _, system, _ in table.rows[1:]] == decodings
+@pytest.mark.slow
+def test_warm_has_a_row_without_each_of_its_parts(make_tables, tiny, tmp_path):
+    models = {"text_model": tiny.bart, "image_model": tiny.siglip, "layers": 2, "max_tokens": 8}
+    started = make_tables("--rows", "parts", "--model", "concaps", preset="warm", **models)
+    assert started == ["concaps", "no-cues", "unmatched"]
+    page = (tmp_path / "concaps-toy-warm-parts.md").read_text()
+    assert row(page, "Best-matching sentence") and row(page, "Nor steered; 31 tokens at least")
+
+
+def test_an_image_with_several_texts_is_scored_once_against_all(tiny, tmp_path):
+    picture = next(iter(Corpus(tiny.corpus))).pictures[0]
+    twice = [replace(picture, path=str(tiny.corpus / picture.path), caption=c) for c in "AB"]
+    with write_corpus(tmp_path / "corpus") as writer:
+        writer.add(Article("a", "test", "Title", ("Some text.", *twice)))
+    corpus, settings = Corpus(tmp_path / "corpus"), tiny.settings()
+    experiment = outcomes.Experiment("concaps", corpus, "test", tmp_path, settings, CPU, False)
+    assert [record["references"] for record in experiment.records(System("lead"))] == [["A", "B"]]
