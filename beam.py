@@ -11,7 +11,8 @@ Where the paper is silent or slips:
 - The heads score a candidate by the state at its </s>, which the search has already computed.
 - Coherence scores are log-probabilities too. A lone caption's horizontal score is 0.
 - An article is cut into windows of W that do not overlap. With `--span`, the search runs on
-  across their edges, and scores every pair that some window of W would hold.
+  across their edges, and scores every pair that some window would hold: the shapes' W is then the
+  span, and `reach` is the paper's W.
 """
 
 from collections import defaultdict

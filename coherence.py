@@ -13,6 +13,7 @@ Departures from the paper:
 - Eq. 7 names the state at the start token, which is the same for a caption and its fake.
 - Eq. 10 and 12 print 1 - log σ, which has no lower bound. We use log(1 - σ), as in eq. 7.
 - Each loss is a mean, not a sum: the published weights were used with means.
+- Neighbours (eq. 8) are the images of one window of the batch. The cuts move from pass to pass.
 - A caption with no entity has no fake, and is left out wherever it would be set against one.
 - With `--add-words`, the heads read a caption's words beside that state: `Decoder.summary`.
 """
@@ -85,7 +86,7 @@ def stranger_mask(article: Tensor) -> Tensor:
 def horicoh1_loss(head: nn.Module, true: Tensor, fake: Tensor, batch: Batch) -> Tensor:
     """ConCaps eq. 10: true neighbours against a true caption with its neighbour's fake."""
     with_true, with_fake = head(true[:, None], true), head(true[:, None], fake)  # (B, B) each
-    pairs = fake_mask(batch.window, batch.has_fake)
+    pairs = fake_mask(batch.window, batch.has_fake)  # on both sides, so that they balance
     return contrast(with_true, with_fake, pairs, pairs)
 
 
@@ -132,7 +133,11 @@ def reads_fakes(config: Coherence) -> bool:
 
 
 def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
-    """The metrics of ConCaps §3.7: a judge's mean probability over an article's pairs."""
+    """The metrics of ConCaps §3.7: a judge's mean probability over an article's pairs.
+
+    A judge is this model, trained with one horizontal loss and no other. Its scores can't be
+    compared with another judge's, such as those in the paper.
+    """
     earlier, later = torch.triu_indices(len(states), len(states), offset=1)
     return head(states[earlier], states[later]).sigmoid().mean()  # (B, D) -> ()
 

@@ -1,7 +1,8 @@
 """The settings, grouped by who reads them, and the presets.
 
 A paper file asks only for its own group. `Config` joins the groups, so that each setting is one
-flag of train.py, and one key of a run's config.json.
+flag of train.py, and one key of a run's config.json. `rooms` finds what lies outside the core,
+such as the `warm` preset and the systems that the papers compare with.
 """
 
 import math
@@ -142,7 +143,9 @@ class Coherence(Transformer):
     """ConCaps's losses (coherence.py)"""
 
     lambdas: tuple[float, ...] = for_concaps(
-        (1.0, 0.01, 0.01, 0.1), "eq. 13: generation,vertical,HoriCoh1,HoriCoh2; 0 is off"
+        (1.0, 0.01, 0.01, 0.1),
+        "eq. 13: generation,vertical,HoriCoh1,HoriCoh2; 0 is off. With no generation, the run is a "
+        "judge, which has a preset of its own",
     )
     head_width: int = setting(128, "hidden width of the coherence heads", least=1)
 

@@ -7,8 +7,8 @@ Shapes: B images, T tokens.
 
 Departures from the paper:
 - "512 words" of context are 512 byte pairs, which is all that RoBERTa can read.
-- A fake's entities come from the training captions, or with `--fakes article`, from its own
-  article. A caption with no entity gets no fake.
+- A fake swaps the entities of four types, for others from the training captions. A caption with
+  none gets no fake. `--fakes article` takes `near_miss` in place of `fake_caption`.
 - A window that does not fit in a batch is cut, and its rest opens the next batch.
 """
 

@@ -2,6 +2,7 @@
 
 Shapes: B images, N captions of each (a true one and its fake, or the beams), T tokens, D width,
 H heads, S items in a context, K taps of a convolution, V vocabulary.
+`Tokens` numbers the `prompt` that opens a caption, its `end`, and the `banned`, such as <unk>.
 
 Departures from the paper:
 - It prints one layer, with no norms or feed-forward block; ours are those of Transform and Tell.

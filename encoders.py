@@ -4,6 +4,7 @@ All four are frozen, and are plain objects rather than modules: no checkpoint ho
 `.train()` reaches them. What is learned on top of them is `ContextEncoder`, below.
 
 Shapes: B images, U distinct texts, S items in a context, D its feature width, K boxes.
+A `Context` is (B, S, D) features, with a (B, S) mask that is false for padding.
 
 Departures from the paper:
 - RoBERTa-large is 1024 wide, not 2048, and the mix covers its embeddings too: 25 states.

@@ -52,7 +52,8 @@ def score_split(args: argparse.Namespace) -> Outcome:
     announce(device)
     chosen = select(corpus, split, system.pictures)
 
-    # Decode, and save the captions before scoring can fail.
+    # Decode, and save the captions before scoring can fail. `write` encodes the pictures, and
+    # calls `two_level` (beam.py) or `MSSRD.write` (mssrd.py).
     articles = chosen.articles()
     records = evaluation.caption_articles(system.write, articles, target_of(config), args.shuffle)
     if out:

@@ -5,13 +5,18 @@ leave undescribed. It asks only for a draft and regions, so any captioner can st
 The paper's own first decoder, and the loop that writes a paragraph, are in topdown.py.
 
 Shapes: B images, T words, K regions, D their width, M the re-decoder's width, V vocabulary.
+Vectors: E holds the draft's words, e_t, and U the projected regions, u_k. E' and V' are what the
+module keeps of each.
 
 Departures from the paper, whose equations do not work as printed:
 - Regions are projected from D to M first, so that they can be compared with words.
-- A cosine can be negative, so the gates clamp it at 0. Eq. 9 has its two indices put right.
+- A cosine can be negative, so a gate clamps it at 0, or with `--gate shift` takes (1 + cosine) / 2.
+- Eq. 9 has its two indices put right.
 - The sums of eq. 7 and 10 grow with length, so each is layer-normalised before the LSTM.
 - It does not say how the stages are trained. Each has its own loss against the reference, reads
   the greedy output of the one before, and all but the first share one re-decoder.
+- Its regions come from a Faster R-CNN. A corpus may bring those; otherwise ours are the detected
+  objects and a grid over the image (`regions`, in pipeline/features.py).
 """
 
 from collections.abc import Callable
@@ -30,6 +35,7 @@ from topdown import (
     State,
     TopDown,
     allowed,
+    forced_ends,
     habits,
     lengthen_memory,
     scheduled_sample,
@@ -268,7 +274,10 @@ class MSSRD(nn.Module):
         with without_dropout(self):  # so that a sample is scored by the very model that drew it
             decoder, state = self.begin(regions, earlier)
             sample = write_paragraph(decoder, state, self.tokens, self.config, sample=True)
-            logits, _ = decoder(shifted(sample, self.tokens), state)
+            read = shifted(sample, self.tokens)
+            logits, _ = decoder(read, state)
+        forced = forced_ends(read, self.tokens, self.config)[..., None]
+        logits = torch.where(forced, logits.detach(), logits)  # those were not the model's choice
         return sample, allowed(logits / self.config.scst_temperature, self.tokens, self.config)
 
     def unpadded(self, paragraphs: Tensor) -> list[list[int]]:

@@ -5,7 +5,8 @@ with a penalty on repeated trigrams. A "decoder" here is a module with the two m
 `start` gives its first state, and `forward` reads words and gives logits and a new state.
 
 Shapes: B images, T words, K regions, D their width, H the decoder's width, V vocabulary.
-A paragraph is a row of words, then </s>, then padding.
+A paragraph is a row of words, then </s>, then padding. A `Context` is a batch of vectors with a
+mask. `Tokens` numbers <s> (`prompt`), </s> (`end`), the full stop, and the `banned`, such as <unk>.
 
 Departures from the baseline:
 - Some of the LSTM's cells start out slow to forget, so that a short run learns when to stop.
@@ -120,6 +121,15 @@ def allowed(logits: Tensor, tokens: Tokens, config: Paragraphs, start: int = 0) 
     too_soon = max(0, min(config.min_tokens, config.max_tokens) - start)
     logits[:, :too_soon, tokens.end] = -inf
     return logits
+
+
+def forced_ends(read: Tensor, tokens: Tokens, config: Paragraphs) -> Tensor:
+    """Where `write_paragraph` leaves no choice but </s>, after each word `read`: (B, T)."""
+    t = torch.arange(read.shape[1], device=read.device)
+    forced = (t == config.max_tokens).expand_as(read)
+    if config.end_soon and config.min_tokens:
+        forced = forced | (read == tokens.stop) & (t >= config.min_tokens)
+    return forced
 
 
 def penalise_trigrams(scores: Tensor, words: Tensor, penalty: float) -> Tensor:

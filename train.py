@@ -22,7 +22,9 @@ import torch
 from torch import Tensor, nn
 
 from config import Config, preset, refuse_foreign
-from pipeline import concaps, judges, mssrd, opening
+from pipeline import concaps as concaps_pipeline
+from pipeline import judges, opening
+from pipeline import mssrd as mssrd_pipeline
 from pipeline.runs import Run
 from pipeline.session import Session
 from pipeline.trained import compile_layers
@@ -82,12 +84,16 @@ def as_numbers(values: dict[str, Tensor]) -> dict[str, float]:
     return dict(zip(values, torch.stack([x.float().to(device) for x in values.values()]).tolist()))
 
 
-def concaps_task(data: concaps.Training) -> Task:
-    """ConCaps has one phase."""
-    config = data.config
+def concaps_task(training: concaps_pipeline.Training) -> Task:
+    """ConCaps has one phase.
 
-    def terms(batch: concaps.Loaded, step: int) -> dict[str, Tensor]:
-        return data.model(*data.tensors(batch))  # eq. 13: ConCaps.forward, in coherence.py
+    A batch is drawn by `window_batches` and laid out by `make_batch` (data.py). `tensors` gives it
+    with the frozen encoders' features (encoders.py), and the model is `ConCaps` (coherence.py).
+    """
+    config = training.config
+
+    def terms(batch: concaps_pipeline.Loaded, step: int) -> dict[str, Tensor]:
+        return training.model(*training.tensors(batch))  # eq. 13
 
     def clip(weights: list[nn.Parameter]) -> None:
         """To a norm of --clip: all the gradients together, or each tensor's, as the authors do."""
@@ -95,7 +101,7 @@ def concaps_task(data: concaps.Training) -> Task:
             nn.utils.clip_grad_norm_(part, config.clip)
 
     rate = partial(concaps_rate, config)
-    return data.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6))
+    return training.task(Phase("concaps", config.steps, rate, terms, clip, epsilon=1e-6))
 
 
 def concaps_rate(config: Config, step: int) -> float:
@@ -104,26 +110,26 @@ def concaps_rate(config: Config, step: int) -> float:
     return config.rate * min((step + 1) / rise, (config.steps - step) / max(1, config.steps - rise))
 
 
-def mssrd_task(data: mssrd.Training) -> Task:
+def mssrd_task(training: mssrd_pipeline.Training) -> Task:
     """Cross-entropy, for the first stage `alone` and then for all; then self-critical training.
 
     Both losses are methods of the class MSSRD, in mssrd.py beside this file.
     """
-    config = data.config
+    config = training.config
 
-    def cross_entropy(batch: mssrd.Loaded, step: int) -> dict[str, Tensor]:
-        regions, reference, drafts = data.tensors(batch)  # drafts, if another captioner wrote them
+    def cross_entropy(batch: mssrd_pipeline.Loaded, step: int) -> dict[str, Tensor]:
+        regions, reference, drafts = training.tensors(batch)  # drafts: another captioner's, if any
         alone = drafts is None and step < int(config.first_stage_share * config.steps)
         stages, chance = 1 if alone else config.stages + 1, sampling_chance(config, step)
-        return data.model.cross_entropy(regions, reference, stages, chance, drafts)  # eq. 1
+        return training.model.cross_entropy(regions, reference, stages, chance, drafts)  # eq. 1
 
-    def scst(batch: mssrd.Loaded, step: int) -> dict[str, Tensor]:
-        regions, references, drafts = data.tensors(batch, every=True)
-        return data.model.self_critical(regions, references, data.reward, drafts)  # eq. 2-3
+    def scst(batch: mssrd_pipeline.Loaded, step: int) -> dict[str, Tensor]:
+        regions, references, drafts = training.tensors(batch, every=True)
+        return training.model.self_critical(regions, references, training.reward, drafts)  # eq. 2-3
 
     clip = partial(nn.utils.clip_grad_value_, clip_value=config.clip)
     rate, later_rate = partial(mssrd_rate, config), partial(scst_rate, config)
-    return data.task(
+    return training.task(
         Phase("cross-entropy", config.steps, rate, cross_entropy, clip),
         Phase("scst", config.scst_steps, later_rate, scst, clip, config.scst_epsilon),
     )
@@ -145,21 +151,21 @@ def sampling_chance(config: Config, step: int) -> float:
     return config.scheduled_sampling * (6 * step // config.steps) / 5
 
 
-def task_of(data: Any) -> Task:
+def task_of(training: Any) -> Task:
     """The compared systems all train as MSSRD's first stage does."""
-    return concaps_task(data) if data.config.model == "concaps" else mssrd_task(data)
+    return concaps_task(training) if training.config.model == "concaps" else mssrd_task(training)
 
 
 def train(args: argparse.Namespace, config: Config, device: torch.device) -> Path:
     """Read the corpus, build the model, and train it. Gives the run's folder."""
     workers, plan = worker_count(args.workers, device), opening.planned(args, config)
     opening.check_device(plan.config, device, args.device)
-    data = plan.training(device)
-    task = task_of(data)
+    training = plan.training(device)
+    task = task_of(training)
     if args.compile:
         compile_layers(task.model)
     task.rehearse()  # so that too little memory for a validation shows now
-    with plan.run(task, len(data.train)) as run, Session(task, run).opened(workers) as session:
+    with plan.run(task, len(training.train)) as run, Session(task, run).opened(workers) as session:
         Trainer(task, device).train(session)
     return run.folder
 

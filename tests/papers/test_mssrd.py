@@ -270,3 +270,14 @@ def test_end_soon_stops_at_the_first_full_stop_past_the_least_length(shortest, l
     for stop, expected in ((4, length), (5, 9)):
         model.tokens = TOKENS._replace(stop=stop)
         assert len(stubborn(model, 30)) == expected
+
+
+@pytest.mark.parametrize("soon, length", [(False, 9), (True, 4)])
+def test_scst_learns_nothing_from_an_end_that_was_forced(soon, length):
+    model, regions = tiny.mssrd(end_soon=soon, min_tokens=3)
+    model.tokens = TOKENS._replace(stop=4)
+    model.first.output.bias.data[4] = 50
+    sample, logits = model.explore(regions, [])
+    assert sample.tolist() == [[4] * (length - 1) + [TOKENS.end]] * 3
+    policy_loss(logits, sample, -torch.ones(3), TOKENS).backward()
+    assert model.first.output.bias.grad.abs().max() < 1e-6  # every choice was certain
