@@ -69,7 +69,7 @@ def title(name: str, phase: str) -> str:
 def draw(chart: Chart) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter, MaxNLocator
+    from matplotlib.ticker import MaxNLocator
 
     style: Any = {
         "svg.fonttype": "none",
@@ -88,7 +88,7 @@ def draw(chart: Chart) -> bytes:
         if all(len(points) == 1 for points in chart.values()):
             axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
         if len(chart) > 1:
             figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=8)
         figure.savefig(svg, format="svg", metadata={"Date": None})

@@ -248,11 +248,12 @@ def test_scores_and_curves_of_any_captioner(tiny, mssrd, window, page, tmp_path)
     shutil.copy(tiny.mssrd_run / "log.jsonl", tmp_path)
     result = {"cider": 2.0, "meteor": None, "data": "toy", "split": "val", "synthetic": True}
     result |= {"notes": ["No Java."], "stages": [{"cider": 1.234}, {"cider": 2.0}]}
+    result |= {"reference_agreement": 100 / 3}
     records = [{"generated": "A kite.", "references": ["A ball."]}]
     root = page(mssrd, [window[:1], []], records, result=result)
     rows = [list(map(said, row)) for row in root.iter("tr")]
     assert rows == [["", "METEOR", "CIDEr"], ["stage 0", "–", "1.23"], ["stage 1", "–", "2.00"]]
-    for fact in ("synthetic corpus", "corpus toy", "split val", "No Java.", "generated A kite."):
+    for fact in ("synthetic corpus", "corpus toy", "agreement 33.33 ", "No Java.", "A kite."):
         assert fact in said(root)
     assert {"validation CIDEr", "SCST rewards"} < set(map(said, root.iter("figcaption")))
 
