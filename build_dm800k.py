@@ -7,6 +7,8 @@ from pathlib import Path
 
 from sources import collect, corpus_statistics, dailymail
 from sources.dailymail import Page
+from sources.files import Skipped
+from sources.user_files import HTML_SUFFIXES
 from support import entities
 from support.console import (
     Parser,
@@ -32,7 +34,7 @@ def main(argv: list[str] | None = None) -> None:
         allow_private=args.allow_private,
         skip_down_hosts=args.skip_down_hosts,
     )
-    images, left_out = not args.no_images, Tally()
+    images, left_out = not args.no_images, Skipped()
 
     with write_corpus(args.out, args.overwrite) as writer:  # the articles stream through the steps
         # 1. Parse the pages: the text, and each picture's caption, address and position.
@@ -60,13 +62,11 @@ def main(argv: list[str] | None = None) -> None:
 def parse(
     downloads: Path, encoding: str | None, workers: int | None, left_out: Tally
 ) -> Iterator[Page]:
-    files, guessed = collect.find_pages(downloads, dailymail.SUFFIXES), Tally()
+    files = collect.find_pages(downloads, HTML_SUFFIXES)
+    collect.notice_others(downloads, HTML_SUFFIXES | {".txt"})  # the latter are the URL lists
     read = partial(dailymail.read_page, encoding=encoding)
     for name, page in collect.read_pages(files, read, left_out, workers):
-        if not encoding and page.encoding != "utf_8":
-            guessed.add(page.encoding, name)
         yield page._replace(article=replace(page.article, id=name))
-    guessed.report("Encoding guessed (if wrongly, give --encoding)")
 
 
 def select(pages: Iterable[Page], max_images: int, left_out: Tally) -> Iterator[Page]:

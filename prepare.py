@@ -69,7 +69,7 @@ def make_parser() -> Parser:
     for field, meaning in TABLE_FIELDS.items():
         table.add_argument(f"--{field}-column", metavar="HEADER", help=meaning)
 
-    pages = add("pages", "your own HTML or Markdown articles with figures")
+    pages = add("pages", "your own HTML, Markdown or Word articles with figures")
     pages.add_argument("source", type=Path, help="the folder of articles")
     pages.add_argument("--no-images", action="store_true", help="write the records only")
     pages.add_argument("--skip-down-hosts", action="store_true", help="do without their images")
@@ -114,13 +114,10 @@ def build(writer: CorpusWriter, args: argparse.Namespace) -> None:
         given = args.images, args.features, columns, args.encoding, args.join
         table.build(writer, args.source, *given)
     else:
-        from sources.collect import notice_others
-        from sources.user_files import PAGE_SUFFIXES
         from support.download import Policy
 
         policy = Policy(allow_private=args.allow_private, skip_down_hosts=args.skip_down_hosts)
         pages = rooms.find("pages", "reading a page")
-        notice_others(args.source, PAGE_SUFFIXES)
         pages.build(writer, args.source, not args.no_images, policy, args.encoding)
 
 

@@ -1,17 +1,15 @@
 """Walk an article's elements in reading order, and give each caption to its pictures."""
 
 import re
-from collections import defaultdict
 
 from lxml import etree
 from lxml.html import HtmlElement
 
 from pages import figures
 from pages.credits import Caption, split_credit
-from pages.layout import HEADINGS, MARGIN, OUTSIDE, PICTURE_LINK, leads_away, text_of
+from pages.layout import HEADINGS, MARGIN, OUTSIDE, PICTURE_LINK, leads_away, names
 from pages.pairing import (
     CONTROL,
-    QUOTED_WORDS,
     Image,
     Item,
     Text,
@@ -22,21 +20,21 @@ from pages.pairing import (
     settle,
     settle_figure,
 )
+from sources.page_text import SIGNPOST, ends_paragraph, text_of, without_captions
 from sources.user_files import squeeze
 from support.corpus import Picture
-from support.sentences import sentences
 
 INLINE = {
     *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "code", "data", "del", "dfn", "em", "font"),
     *("i", "img", "ins", "kbd", "mark", "nobr", "noscript", "picture", "q", "s", "samp", "small"),
     *("source", "span", "strike", "strong", "sub", "sup", "time", "tt", "u", "var", "wbr"),
+    "br",
 }
 EMPHASIS = {"em", "i", "small", "sub", "sup", "cite"}
 OTHER_MEDIA = {"video", "audio", "iframe", "object"}
 NO_BOX = {"p", "article", "main", "body", "html"}  # their text runs on past a picture
 NO_KIND = {*HEADINGS, "blockquote", "pre"}
 ADVERT = re.compile(r"(advert(isement)?|ad|sponsored( content)?|promoted)\W*(:.*)?", re.I)
-SIGNPOST = re.compile(r"scroll down for .{0,30}|(read more|related( articles?)?)(:.*)?", re.I)
 
 
 class Walker:
@@ -86,10 +84,9 @@ class Walker:
         last = self.last_image()
         if linked and caption.text and last and last.teaser:
             caption = Caption()  # the headline of another story
-        if caption.text.startswith("Table") and element.xpath(
-            "following-sibling::*[1][self::table]"
-        ):
-            caption = Caption()
+        above_table = element.xpath("following-sibling::*[1][self::table]")
+        if "code" in names(element) or (above_table and caption.text.startswith("Table")):
+            caption = Caption()  # of a table or a listing
         self.items[-1].append(caption)
         self.contexts.append(frozenset({"settled"}))
 
@@ -180,11 +177,7 @@ def is_stand_in(first: Image, second: Image) -> bool:
 
 
 def is_block(element: HtmlElement) -> bool:
-    """Whether it ends a paragraph, as the second of two line breaks does too."""
-    if element.tag != "br":
-        return element.tag not in INLINE
-    before = element.getprevious()
-    return before is not None and before.tag == "br" and not (before.tail or "").strip()
+    return ends_paragraph(element) or element.tag not in INLINE
 
 
 def ends_line(element: HtmlElement) -> bool:
@@ -235,46 +228,3 @@ def read_blocks(body: HtmlElement) -> tuple[str | Picture, ...]:
             for i in read_items(body)
         ]
     )
-
-
-def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
-    """Pages repeat captions in galleries, and copy sentences into them. A model must not see it."""
-    pictures = [block for block in blocks if isinstance(block, Picture)]
-    labels = {text.rstrip(".") for p in pictures for text in (p.caption, p.credit) if text}
-    blocks = [b for b in blocks if isinstance(b, Picture) or (b and b.rstrip(".") not in labels)]
-    whole = " ".join(block for block in blocks if isinstance(block, str))
-    captions = {picture.caption.rstrip(".") for picture in pictures}
-    whole = mask(whole, {caption for caption in captions if len(caption.split()) >= QUOTED_WORDS})
-
-    kept: list[str | Picture] = []
-    start = 0
-    for block in blocks:
-        if isinstance(block, str):
-            masked, start = whole[start : start + len(block)], start + len(block) + 1
-            block = unmasked_sentences(block, masked) if "\0" in masked else block
-        kept.append(block)
-    return tuple(filter(None, kept))
-
-
-def mask(text: str, captions: set[str]) -> str:
-    """Zeros in place of each caption, which may run over several paragraphs. One pass for all."""
-    head, lengths = 2 * QUOTED_WORDS - 1, defaultdict(set)
-    for caption in captions:
-        lengths[caption[:head]].add(len(caption))
-    parts, done = [], 0
-    for word in re.finditer(r"(?<!\w)\S", text if captions else ""):
-        start = word.start()
-        for length in lengths.get(text[start : start + head], ()):
-            if start + length > done and text[start : start + length] in captions:
-                parts += [text[done:start], "\0" * (start + length - max(start, done))]
-                done = start + length
-    return "".join([*parts, text[done:]])
-
-
-def unmasked_sentences(paragraph: str, masked: str) -> str:
-    kept, start = [], 0
-    for sentence in sentences(paragraph):
-        if "\0" not in masked[start : start + len(sentence)]:
-            kept.append(sentence)
-        start += len(sentence) + 1
-    return " ".join(kept)

@@ -32,15 +32,15 @@ RIGHTS = re.compile(
           | \brights\ reserved | courtesy | permission | cr[eé]dit | attribution | own\ work
           | fair\ use | \b(sources?|(ph|f)oto\w*)\ ?[:/] | \bvia\b | \bet\ al\b | \bdoi\b
           | \b(adapted|reproduced|reprinted|redrawn|modified|taken|data|image|photo)\ (from|after)\b
-          | photographed | by\ (the\ )?(author|me\b) | cc[\ -]by
+          | photographed | (paint|draw|sketch|map|art|shot)\w*\ by | by\ (the\ )?(author|me\b)
+          | cc[\ -]by
           | https?: | \w\.(com|org|net|gov)\b | @\w )
-      | \b(CC|CC0|BY|GFDL|GPL|OGL)\b | \b[Bb]y\ [^a-z\s]
+      | \b(CC|CC0|BY|GFDL|GPL|OGL)\b | \b[Bb]y\ (\w{1,3}\ )?[^a-z\s]
+      | \b(?i:(ph|f)oto|фото|image|picture|bild)\w*,?\ [A-ZА-Я] | \{cite
       | [(\[] [^()\[\]]{0,80} [a-z],?\ \d{4}[a-z]? [)\],;]  # (Lee 2019)
     """,
     re.VERBOSE,
 )
-# After a caption's first sentence, less is enough: a label, a full name, or talk of the picture.
-HINT = re.compile(r"[:：]|[A-Z][\w.]+ [A-Z]|\b(?i:photo|pic|image|thank|supplied|provided|used)")
 LAST_PART = re.compile(r"(?<=。)| (?=[|–—/-] [^|–—]{1,120}$|[(\[][^()\[\]]{1,120}[)\]]\.?$)")
 
 
@@ -87,12 +87,9 @@ def is_bracketed_credit(inside: str, before: str) -> bool:
 
 
 def before_any_credit(text: str) -> str:
-    """A caption up to the first part that may be a credit or a licence."""
-    end = 0
-    for part in (part for sentence in sentences(text) for part in LAST_PART.split(sentence)):
-        label, *said = re.split("[:：]", part)
-        doubtful = end and (HINT.search(part) or is_name(label) or not part.endswith(STOPS))
-        if doubtful or RIGHTS.search(part) or AGENCY.search(part) or any(map(is_name, said)):
-            break
-        end = text.index(part, end) + len(part)
-    return text[:end]
+    """A caption's first sentence, unless that may hold a credit or a licence. Any later one may:
+    no list of words knows them in every wording and language."""
+    first = LAST_PART.split("".join(sentences(text)[:1]))[0]
+    _, *labelled = re.split("[:：]", first)
+    doubtful = RIGHTS.search(first) or AGENCY.search(first) or any(map(is_name, labelled))
+    return "" if doubtful else first

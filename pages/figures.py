@@ -5,7 +5,8 @@ import re
 from lxml.html import HtmlElement
 
 from pages.credits import POINTER, STOPS, Caption, is_name, split_credit
-from pages.layout import AT, CAPTION_NAME, HEADINGS, MARGIN, erase, leads_away, names, text_of
+from pages.layout import AT, CAPTION_NAME, HEADINGS, MARGIN, erase, leads_away, names
+from sources.page_text import text_of
 from support.sentences import sentences
 
 LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-url")

@@ -5,6 +5,7 @@ from collections import Counter
 
 from lxml.html import HtmlElement
 
+from sources.page_text import text_of
 from sources.user_files import squeeze
 
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -49,6 +50,7 @@ CAPTION_NAME = re.compile(
 PICTURE_LINK = re.compile(r"^(#|javascript:|$)|\.(jpe?g|png|gif|webp|avif|tiff?|bmp)\b", re.I)
 FORMULA_NAMES = {"math", "mathjax", "katex", "latex", "tex", "equation"}
 FORMULA_ADDRESS = re.compile(r"/math/render/|/latex\.|[/_]math(tex)?/\w{20}|/render/math\b")
+MARK = re.compile(r"[¶#§]|\[\w{1,4}\]")  # the text of a link to a note, or to its own place
 MARGIN = "data-margin"  # the attribute by which `find_article` marks them
 OUTSIDE = "outside"  # its value, where only their place says so, and not their name
 AT = "data-at"  # where an element begins in the page's source, if that is wanted
@@ -61,11 +63,6 @@ def names(element: HtmlElement) -> list[str]:
         text += " " + element.get("id", "")  # a section's id is made from its heading
     text = GENERATED.sub("", QUALIFIER.sub("", UTILITY.sub("", text[:1000])))
     return [word.lower() for word in WORD.findall(text)]
-
-
-def text_of(element: HtmlElement) -> str:
-    parts = element.xpath(".//text() | .//br | .//p | .//div")
-    return squeeze("".join(part if isinstance(part, str) else " " for part in parts))
 
 
 def erase(element: HtmlElement) -> None:
@@ -91,7 +88,7 @@ def page_title(root: HtmlElement) -> str:
 def find_article(root: HtmlElement) -> tuple[str, HtmlElement]:
     """The title and the element that holds the article. Erases from the tree what is neither."""
     title = page_title(root)
-    for element in list(root.iter("title", *NO_TEXT)):
+    for element in [*root.iter("title", *NO_TEXT), *root.xpath("//span[@class='katex-html']")]:
         erase(element)
     for element in [e for e in root.iter("sup", "a", "img", "annotation") if is_apparatus(e)]:
         erase(element)
@@ -131,7 +128,7 @@ def is_apparatus(element: HtmlElement) -> bool:
         return True
     if element.tag == "a":
         mark = len(element) == 1 and element[0].tag == "sup" and not element.text
-        return mark and "#" in element.get("href", "")
+        return "#" in element.get("href", "") and (mark or bool(MARK.fullmatch(element.text or "")))
     linked = element.xpath("boolean(.//a[contains(@href, '#')])")
     mark = element.xpath("substring(normalize-space(), 1, 50)")
     return len(mark) < 50 and bool(linked or re.fullmatch(r"\[.+\]", mark))

@@ -22,8 +22,8 @@ FRONT_MATTER = re.compile(
 )
 PATH_WITH_SPACES = re.compile(r"""(!\[[^\[\]\n]*\]\()([^()<>"\n]{1,500}\.\w{3,4})(?= "|\))""")
 NO_CAPTION = re.compile(r"(alt( text)?|image|img|photo|picture|figure)[\s\d_-]*|\S+\.svg", re.I)
-FOOTNOTE = r"\[\^[^\[\]\s]{1,100}\](?!:)"
-INLINE_TAG = re.compile(r"</?(a|b|br|cite|code|em|i|small|span|strong|sub|sup)\b[^<>]*>", re.I)
+NO_WORDS = re.compile(r"\[\^[^\[\]\s]+\]|\^\[[^\[\]]+\]|\|\d+(x\d+)?$")  # footnotes, and a size
+INLINE_TAG = re.compile(r"</?([abisu]|br|cite|code|em|font|mark|small|span|strong|su[bp])\b[^<>]*>")
 
 SYNTAX = re.compile(
     r"""(?P<embed> !\[\[ (?P<file>[^\[\]|\n]++) (?:\|[^\[\]\n]*+)? \]\] )
@@ -79,7 +79,7 @@ class Dialects:
             return f"![{mark}{match['alt']}][{match['alt']}]" if defined else match[0]
         title = TITLE.match(match.string, match.end())
         start, end = title.span(2) if title else match.span("alt")
-        return f"![{slot_mark(start, end, after, 'text')}{match['alt']}]"
+        return f"![{slot_mark(start, end, after, 'text')}{NO_WORDS.sub('', match['alt'])}]"
 
     def shortcode(self, match: re.Match[str]) -> str:
         """Hugo's {{< figure src=... >}} and Jekyll's {% include figure ... %}. Others vanish."""
@@ -198,7 +198,7 @@ def mark_figures(root: HtmlElement) -> None:
             last.set(AT, slot.split(",")[2])
     for image in root.iter("img"):
         label = INLINE_TAG.sub("", image.get("title", "")) or image.get("alt", "")
-        if is_caption(label := squeeze(re.sub(FOOTNOTE, "", label))):
+        if is_caption(label := squeeze(NO_WORDS.sub("", label))):
             image.set("data-label", label)
         if "//" not in image.get("src", ""):  # a local picture is no teaser, wherever it links
             for link in image.iterancestors("a"):

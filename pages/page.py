@@ -13,11 +13,11 @@ from pages.layout import find_article, remove_furniture
 from pages.markup import read_tree
 from sources import collect, dailymail
 from sources.collect import is_embedded, unpack, with_pictures
+from sources.files import Skipped
 from sources.user_files import PAGE_SUFFIXES, scratch
 from support.console import UserError, notice, printable
 from support.corpus import Article, CorpusWriter, split_by_hash
 from support.download import Policy
-from support.tally import Tally
 
 
 def read_page(path: Path, encoding: str | None = None) -> Article:
@@ -53,7 +53,8 @@ def build(
     encoding: str | None = None,
 ) -> None:
     """Each page below `folder` that has a picture becomes an article."""
-    pages, skipped = collect.find_pages(folder, PAGE_SUFFIXES), Tally()
+    pages, skipped = collect.find_pages(folder, PAGE_SUFFIXES), Skipped()
+    collect.notice_others(folder, PAGE_SUFFIXES)
     bare: list[str] = []
 
     def illustrated() -> Iterator[Article]:
@@ -63,7 +64,7 @@ def build(
             if article.pictures:
                 yield replace(article, id=name, split=split_by_hash(name))
             else:
-                skipped.add("no picture", pages[name].name)
+                skipped.add("no picture", pages[name])
 
     collect.add_articles(writer, illustrated(), folder, images, policy)
     if not writer.pictures:

@@ -11,7 +11,9 @@ from pages.credits import Caption, is_name, split_credit
 from support.quotes import QUOTED_WORDS
 
 NUMBERED = re.compile(r"(Figure|Fig\.|Plate) ?\d+(\.\d+)*( ?[:–—-]|\.) ")
-PANEL = re.compile(r"(\([a-zA-Z]\)|\([ivx]+\)|[a-zA-Z]\))( |$)|[a-zA-Z]\.?$")  # of a figure's part
+PANEL = re.compile(  # the label of a figure's part
+    r"(\(([a-z]|[ivx]+|\d\d?)\)|[a-z]\))( |$)|([a-z]|left|right|top|bottom|before|after)\.?$", re.I
+)
 CITATION = re.compile(r"\b\d{4}[a-z]?\b[^()]*[)\]]\.?$")
 
 BOXED_CHARACTERS = 300  # more is a paragraph, unless it has a credit

@@ -21,11 +21,12 @@ from pages import markup
 from pages.blocks import read_items
 from pages.credits import RIGHTS, before_any_credit, is_name
 from pages.figures import source_offset
-from pages.layout import AT, HEADINGS, NO_TEXT, erase, text_of
+from pages.layout import AT, HEADINGS, NAME_ATTRIBUTES, NO_TEXT, erase, names
 from pages.markdown import SLOT
 from pages.page import find_body
 from pages.pairing import PANEL, Image
 from sources.files import LINE_END
+from sources.page_text import decode, text_of
 from sources.user_files import MARKDOWN_SUFFIXES, squeeze
 from support.console import UserError, notice, printable
 
@@ -49,6 +50,8 @@ WRAPPERS = ("a", "picture", "noscript", "span", "button", "amp-img", "b", "stron
 NUMBER = re.compile(
     r"(?i:fig\w*|abb\w*|plate|photo|image|рис\w*|[图図])\.? ?\w?\d[\d.-]*\w?[ :.–—|-]+"
 )
+CAPTION = re.compile("caption|cutline|gallerytext", re.I)
+DOUBTS = {"no", "non", "not", "after", "before", "note", "warning", "caution", "alert", "license"}
 REACH = 5000  # signs and tags, from where a caption's element begins to the end of its text
 
 Edit = tuple[int, int, str]  # from, to, and the text that goes there
@@ -65,7 +68,7 @@ def rewrite(
     """`captions` go by the picture's number in the page. `loose` pictures are added at the end,
     with addresses that start from `folder`. With `keep`, text is only added."""
     data = path.read_bytes()
-    _, encoding = markup.decode(data, path, encoding)
+    _, encoding = decode(data, path, encoding)
     encoding = read_bom(data)[0] or encoding.removesuffix("-sig")  # the mark stays in the source
     try:
         source = data.decode(encoding, "surrogateescape")
@@ -114,9 +117,8 @@ class Page:
         edits: list[Edit] = []
         shared: dict[Edit, list[str]] = defaultdict(list)  # pictures side by side have one caption
         for number, image in enumerate(self.images):
-            marked = [
-                (old, self.elements[old.at]) for old in image.written if old.at in self.elements
-            ]
+            written = ((old, self.elements.get(old.at)) for old in image.written)
+            marked = [(old, e) for old, e in written if e is not None and is_marked(e)]
             found = (self.find(own_words(old.text, e), old.at, text_of(e)) for old, e in marked)
             places = list(filter(None, found))
             new = self.escape(captions.get(number, ""))
@@ -251,10 +253,20 @@ class Page:
         return self.end, self.end, f"{gap}![{new}]({address})\n" if self.markdown else figure
 
 
+def is_marked(element: HtmlElement) -> bool:
+    """The reader takes more for a caption, such as class="photo-description", than may be lost."""
+    if element.tag in ("figcaption", "caption"):
+        return True
+    said = " ".join(element.get(name, "") for name in NAME_ATTRIBUTES)
+    return bool(CAPTION.search(said)) and DOUBTS.isdisjoint(names(element))
+
+
 def own_words(caption: str, element: HtmlElement) -> str:
-    """A marked caption, up to where its markup hints at something else: a second paragraph, a
+    """A marked caption, up to where its markup hints at something else: a second line, a
     source, a link to a licence, or a name that is set apart at its end."""
     hints = [text_of(part) for part in element.iterdescendants("p", "div", "li", *HEADINGS)]
+    after = "string(following-sibling::node()[normalize-space()][1])"
+    hints += [squeeze(line.xpath(after)) for line in element.iterdescendants("br")]
     ends = [caption.find(hint) for hint in hints if hint and caption.find(hint) > 0]
     for part in element.iterdescendants("a", "cite", "span"):
         said = " ".join(part.get(name, "") for name in ("class", "rel", "href"))

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import TypeVar
 from urllib.parse import unquote
 
-from sources.files import IMAGE_SUFFIXES, ImageFolder, notice_skipped
+from sources.files import IMAGE_SUFFIXES, ImageFolder, Skipped, notice_skipped
 from support.console import UserError, notice, progress
 from support.corpus import Article, CorpusWriter, Picture
 from support.download import Policy, download, file_name, stop_if_down
@@ -78,7 +78,7 @@ def read_pages(
         results = pool.imap(partial(_attempt, read), pages.values(), chunk)
         for result, name in zip(progress(results, desc="pages", total=len(pages)), pages):
             if isinstance(result, str):
-                skipped.add(result, pages[name].name)
+                skipped.add(result, pages[name])
             else:
                 yield name, result
 
@@ -156,7 +156,7 @@ class PictureStore:
 
     def __init__(self, writer: CorpusWriter, folder: Path) -> None:
         self.writer, self.folder = writer, folder
-        self.local, self.lost = ImageFolder(writer, folder), Tally()
+        self.local, self.lost = ImageFolder(writer, folder), Skipped()
         self.failures: dict[str, str] = {}
         work = writer.folder.parent  # .NAME.partial, beside the corpus; a rerun clears it
         self.downloads = work.with_name(f"{work.stem[1:]}.downloads")

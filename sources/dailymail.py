@@ -11,15 +11,20 @@ from lxml import etree
 from lxml.html import HtmlElement, HTMLParser
 
 from sources.collect import BadPage
-from sources.files import decoded, read_text, split_named
+from sources.files import read_text, split_named
+from sources.page_text import (
+    SIGNPOST,
+    decode,
+    ends_paragraph,
+    read_bytes,
+    text_of,
+    without_captions,
+)
+from sources.user_files import squeeze
 from support.console import UserError
 from support.corpus import Article, Picture
-from support.quotes import QUOTED_WORDS
-from support.sentences import sentences
 
 SITE = "https://www.dailymail.co.uk/"
-SUFFIXES = {".html", ".htm", ".xhtml", ".shtml"}
-MAX_BYTES = 50_000_000
 URL_LIST = re.compile(r"(?:dailymail_)?wayback_(training|validation|test)_urls\.txt")
 ARTICLE_NUMBER = re.compile(r"\barticle-\d+")
 
@@ -38,33 +43,22 @@ MODULE = re.compile(
 OLD_BYLINE = ".//p[.//a[@class='author'] or .//*[contains(@class, 'article-timestamp')]]"
 # The bullets under the headline sum the article up; they are no part of Hermann's text either.
 SUMMARY = "following-sibling::ul[not(preceding-sibling::p[normalize-space()])]"
-SIGNPOST = re.compile(r"scroll down for .{0,30}|advertisement|(read more|related)(:.*)?", re.I)
 
 
 class Page(NamedTuple):
     article: Article  # with its captioned pictures only, and no split yet
     address: str  # where it was published, if it says so
-    encoding: str
 
 
 def read_page(path: Path, encoding: str | None = None) -> Page:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise BadPage(path, f"larger than {MAX_BYTES // 10**6} MB", "save the article alone")
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadPage(path, "can't be opened", "check its permissions") from error
-    try:
-        text, encoding = decoded(data, path, encoding, quiet=True)
-    except UserError as error:
-        raise BadPage(path, "not text in the --encoding", "name the right one") from error
+    text, _ = decode(read_bytes(path), path, encoding)
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
     root = etree.fromstring(text.encode(errors="replace"), parser) if text.strip() else None
     if root is None or (body := find_body(root)) is None:
         raise BadPage(path, "not a Daily Mail article", "use prepare.py pages for other sites")
     address, title = root.xpath(ADDRESS).strip(), clear_body(root, body)
     blocks = without_captions(list(read_blocks(body, address if "://" in address else SITE)))
-    return Page(Article(path.stem, "", title, blocks), address, encoding)
+    return Page(Article(path.stem, "", title, blocks), address)
 
 
 def find_article(root: HtmlElement) -> tuple[str, HtmlElement] | None:
@@ -104,7 +98,7 @@ def read_blocks(body: HtmlElement, base: str) -> Iterator[str | Picture]:
     walk = etree.iterwalk(body, events=("start", "end"))
     for event, element in walk:
         if element.tag in BLOCKS or element is body or ends_paragraph(element):
-            if (text := tidy(line)) and not SIGNPOST.fullmatch(text):
+            if (text := squeeze(line)) and not SIGNPOST.fullmatch(text):
                 yield text
             line = ""
         if event == "end":
@@ -119,12 +113,6 @@ def read_blocks(body: HtmlElement, base: str) -> Iterator[str | Picture]:
             is_later_cell = element.tag in ("td", "th") and line.strip()
             line = line.rstrip() + ", " if is_later_cell else line + " " * (element.tag == "br")
             line += element.text or ""
-
-
-def ends_paragraph(element: HtmlElement) -> bool:
-    """The second of two line breaks."""
-    before = element.getprevious() if element.tag == "br" else None
-    return before is not None and before.tag == "br" and not (before.tail or "").strip()
 
 
 def urls_of(caption: HtmlElement, base: str) -> list[str]:
@@ -143,38 +131,6 @@ def urls_of(caption: HtmlElement, base: str) -> list[str]:
     except ValueError:
         return []
     return list(dict.fromkeys(urls))
-
-
-def without_captions(blocks: list[str | Picture]) -> tuple[str | Picture, ...]:
-    """The Mail copies sentences into its captions. A model must not find them in the text."""
-    captions = {block.caption.rstrip(".") for block in blocks if isinstance(block, Picture)}
-    text = " ".join(block for block in blocks if isinstance(block, str))
-    for caption in sorted(captions, key=lambda caption: (-len(caption), caption)):
-        if len(caption.split()) >= QUOTED_WORDS:  # it may run over several paragraphs
-            text = text.replace(caption, "\0" * len(caption))
-    kept, start = list[str | Picture](), 0
-    for block in blocks:
-        if isinstance(block, Picture):
-            kept.append(block)
-            continue
-        own = []
-        for sentence in sentences(block):
-            if "\0" not in text[start : start + len(sentence)]:
-                own.append(sentence)
-            start += len(sentence) + 1
-        if own and block.rstrip(".") not in captions:
-            kept.append(" ".join(own))
-    return tuple(kept)
-
-
-def text_of(element: HtmlElement) -> str:
-    parts = element.xpath(".//text() | .//br")
-    return tidy("".join(part if isinstance(part, str) else " " for part in parts))
-
-
-def tidy(text: str) -> str:
-    """Single spaces, and no control or zero-width characters."""
-    return " ".join(re.sub("[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u200b\ufeff]", "", text).split())
 
 
 def find_url_lists(downloads: Path, given: Path | None) -> list[Path]:

@@ -3,7 +3,6 @@
 # ruff: noqa: PTH112, PTH113
 
 import json
-import math
 import os
 import re
 import unicodedata
@@ -14,7 +13,7 @@ from os.path import isdir, isfile  # pathlib's raise on an overlong name or a lo
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from support.console import UserError, notice, printable
 from support.corpus import ARTICLES, CorpusWriter
@@ -24,20 +23,14 @@ from support.tally import Tally
 
 MAX_TEXT_BYTES = 4_000_000_000
 LINE_END = re.compile(r"\r\n|\r|\n")  # not splitlines(): a JSON string may hold U+2028
-# Given a free choice, charset_normalizer takes a short Western text for Czech or Chinese.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
-PACKED = (
-    *(b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"),  # zip, xls...
-    *(
-        b"\x1f\x8b",
-        b"BZh9",
-        b"\xfd7zXZ",
-        b"\x28\xb5\x2f\xfd",
-        b"7z\xbc\xaf",
-        b"Rar!\x1a",
-    ),  # gzip...
-    *(b"SQLite format 3\0", b"\x89HDF"),
-)
+UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+# One for each script: given a free choice, a short Western text may pass for Baltic or Polish.
+CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
+CODE_PAGES += ["cp932", "gb18030", "big5", "cp949"]
+# How archives, workbooks and databases begin.
+PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+PACKED += (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a")
+PACKED += (b"SQLite format 3\0", b"\x89HDF")
 SPLIT_NAMES = {
     "train": ("train", "training", "restval"),
     "val": ("val", "valid", "validation", "dev"),
@@ -46,11 +39,12 @@ SPLIT_NAMES = {
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
 IMAGE_SUFFIXES |= {".heic", ".heif", ".hif", ".jfif", ".jpe", ".mpo", ".jp2", ".ppm", ".pgm"}
 MAX_NAMED = 20
+NO_FLAG = ""  # as an encoding: no --encoding applies to this file, so no message offers it
 
 Index = dict[tuple[str, ...], list[str]]
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(path: Path, encoding: str | None = NO_FLAG) -> str:
     """The whole file, with every kind of line end turned into a line feed."""
     if not path.is_file():
         raise UserError(f"cannot read {path}, which is not a file; check the path")
@@ -68,37 +62,37 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def decoded(
-    data: bytes, name: object, encoding: str | None = None, *, quiet: bool = False
+    data: bytes, name: object, encoding: str | None, declared: str | None = None
 ) -> tuple[str, str]:
     """The text, without a byte-order mark, and its encoding. Messages call the bytes `name`.
 
-    A `quiet` caller reports the guesses itself, for many files at once.
+    `encoding` is the value of --encoding, or NO_FLAG. What a web page has `declared` takes the
+    place of a guess, and as in a browser, a stray byte there costs only itself.
     """
+    cure = "save it as UTF-8" + ", or name its own with --encoding" * (encoding != NO_FLAG)
     if not encoding:
-        matches = from_bytes(
+        found = chardet.detect(
             data,
-            cp_isolation=ENCODINGS,
-            threshold=math.inf,  # a table is no prose, and may look like noise
-            preemptive_behaviour=False,
+            max_bytes=len(data) + 1,
+            include_encodings=UNICODE if declared else UNICODE + CODE_PAGES,
+            no_match_encoding=None,
+            compat_names=False,
         )
-        # The likeliest comes first, but a text that is valid UTF-8 is hardly ever anything else.
-        match = max(
-            matches, key=lambda m: m.encoding == "utf_8" and "\0" not in str(m), default=None
-        )
-        if match is None:
-            raise UserError(f"{name} is not text in a usual encoding; name its own with --encoding")
-        encoding = min(match.could_be_from_charset, key=ENCODINGS.index)  # they give one text
-        if encoding != "utf_8" and not match.bom and not quiet:
-            notice(f"{name} is not UTF-8; guessing {encoding}. If that is wrong, give --encoding.")
+        encoding = (found["encoding"] or declared or "utf-8").replace("ascii", "utf-8")
+        if not declared and encoding not in UNICODE:
+            notice(
+                printable(f"{name} is not UTF-8; guessing {encoding}. If that is wrong, {cure}.")
+            )
     try:
-        return data.decode(encoding).lstrip("\ufeff"), encoding
+        text = data.decode(encoding, "replace" if declared else "strict")
     except LookupError as error:
         raise UserError(f"{encoding!r} is not an encoding; try utf-8 or cp1252") from error
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise UserError(
-            f"{name}, line {line}: not {encoding} text; save it as UTF-8, or correct --encoding"
-        ) from error
+        raise UserError(f"{name}, line {line}: not {encoding} text; {cure}") from error
+    if declared and "\ufffd" in text:
+        notice(printable(f"Some of {name} is not {encoding} text; {cure}."))
+    return text.lstrip("\ufeff"), encoding
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -107,7 +101,7 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         return json.loads(text, strict=False)
 
 
-def read_json(path: Path, encoding: str | None = None) -> Any:
+def read_json(path: Path, encoding: str | None = NO_FLAG) -> Any:
     return parse_json(read_text(path, encoding), path)
 
 
@@ -168,6 +162,15 @@ def notice_skipped(files: Iterable[Path], reason: str) -> None:
         notice(f"Skipped, as {reason}: {', '.join(names[:MAX_NAMED])}{more}.")
 
 
+class Skipped(Tally):
+    """Names the first files for each reason, and not just one."""
+
+    def add(self, reason: str, name: object) -> None:
+        if 0 < self[reason] < MAX_NAMED:
+            self.examples[reason] += f", {printable(str(name)[:200])}"
+        super().add(reason, name)
+
+
 class ImageFolder:
     """Copies a data set's images into the corpus, and counts by reason those it can't."""
 
@@ -177,7 +180,7 @@ class ImageFolder:
         self.writer, self.folder = writer, folder
         self.copied: dict[Path, str] = {}
         self.names: Counter[str] = Counter()
-        self.skipped = Tally()
+        self.skipped = Skipped()
 
     def copy(self, name: str) -> str:
         """The value for `Picture.path`: "" if there is no usable file of that name."""

@@ -105,7 +105,7 @@ def read_folder(
     """Its pages, and the pictures that none of them shows. Any other file is named."""
     texts: dict[Path, None] = {}
     with suppress(UserError):  # it has none
-        texts = dict.fromkeys(find_pages(folder, TEXTS, name_others=False).values())
+        texts = dict.fromkeys(find_pages(folder, TEXTS).values())
     saved = {f"{file.stem}_files" for file in texts}  # a browser's copies of a page's furniture
     files = [
         f for f in files_below(folder, set()) if f.name[0] != "." and f.parent.name not in saved
@@ -175,21 +175,13 @@ def read_table(
     for number, row in enumerate(table.read_rows(file, columns, encoding, need_text=False)):
         groups[table.article_key(row), 0 if row.article or row.text else number].append(row)
 
-    def picture(row: table.Row) -> Picture:
+    def picture(row: table.Row) -> Picture | None:
+        if not row.image:
+            return None
         path = "" if row.url else str(images / row.image)  # if it is missing, the caller says so
         with suppress(BadImage):
             path = str(folder.find(images, row.image))
         return Picture(path, row.caption, row.description, row.credit, row.url)
 
-    documents = []
-    for (name, _), rows in groups.items():
-        blocks: list[str | Picture] = []
-        said: set[str] = set()
-        for row in rows:
-            blocks += [paragraph for paragraph in row.text if paragraph not in said]
-            said.update(row.text)
-            blocks += [picture(row)] if row.image else []
-        title = next((row.title for row in rows if row.title), "")
-        if any(row.image for row in rows):
-            documents.append(Document(file, Article(name, "test", title, tuple(blocks))))
-    return documents
+    articles = (table.article_of(name, "test", rows, picture) for (name, _), rows in groups.items())
+    return [Document(file, article) for article in articles if article.pictures]

@@ -4,9 +4,9 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ from sources.sheets import (
     excel_records,
     match_columns,
     missing_column,
+    simplify,
 )
 from support.console import UserError, notice, printable, progress
 from support.corpus import Article, CorpusWriter, Picture, notice_outside
@@ -48,6 +49,7 @@ MISSING = re.compile(  # how spreadsheets, pandas, R and databases write an empt
     r"#?N/?A|n/a|#N/A N/A|<NA>|NULL|null|\(null\)|-?NaN|-?nan|NAN|NaT|None|undefined|\\N|[-–—]+"
     r"|#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!|#NAME\?"
 )
+ID_HEADERS = ("imageid", "imgid", "cocoid")  # beside a column that names the file
 TEXT_FOLDERS = ("annotations", "Flickr8k_text")  # these lie beside the folder of their images
 
 
@@ -63,7 +65,7 @@ class Row:
     credit: str
     url: str
     number: str = ""  # the image's id in COCO
-    imgid: str = ""  # its place in a Karpathy file that has no such ids
+    imgid: str = ""  # any other id, such as its place in a Karpathy file
 
     @property
     def has_picture(self) -> bool:
@@ -86,30 +88,39 @@ def build(
     copy = cache(folder.copy)
     stored = bottom_up.convert(writer, features, feature_ids(rows)) if features else {}
     splits = {article_key(row): row.split for row in reversed(rows) if row.split}
+
+    def picture(row: Row, split: str) -> Picture | None:
+        if not row.has_picture:
+            return None
+        return Picture(
+            path=copy(row.image),
+            caption=row.caption,
+            description=row.description,
+            credit=row.credit,
+            url=row.url,
+            features=stored.get(feature_id(row), ""),
+            split="" if row.split == split else row.split,
+        )
+
     for name, group in progress(group_rows(rows).items(), desc="articles"):
         key = article_key(group[0])
-        split = next((row.split for row in group if row.split), "")
-        split = split or splits.get(key, "")
-        blocks: list[str | Picture] = []
-        said: set[str] = set()
-        for row in group:
-            blocks += [paragraph for paragraph in row.text if paragraph not in said]
-            said.update(row.text)
-            if row.has_picture:
-                picture = Picture(
-                    path=copy(row.image),
-                    caption=row.caption,
-                    description=row.description,
-                    credit=row.credit,
-                    url=row.url,
-                    features=stored.get(feature_id(row), ""),
-                    split="" if row.split == split else row.split,
-                )
-                blocks.append(picture)
-        title = next((row.title for row in group if row.title), "")
-        writer.add(Article(name, split, title, tuple(blocks)), key)
+        split = next((row.split for row in group if row.split), splits.get(key, ""))
+        writer.add(article_of(name, split, group, partial(picture, split=split)), key)
     folder.report(required=bool(images) or not (stored or any(row.url for row in rows)))
     notice_outside(folder.copied, home, "are copied into the corpus")
+
+
+def article_of(
+    name: str, split: str, rows: list[Row], picture: Callable[[Row], Picture | None]
+) -> Article:
+    """Each row adds the paragraphs that are new, and then any picture."""
+    blocks: list[str | Picture] = []
+    said: set[str] = set()
+    for row in rows:
+        blocks += [paragraph for paragraph in row.text if paragraph not in said]
+        said.update(row.text)
+        blocks += filter(None, [picture(row)])
+    return Article(name, split, next((row.title for row in rows if row.title), ""), tuple(blocks))
 
 
 def image_home(table: Path) -> Path:
@@ -228,6 +239,7 @@ def read_rows(
     )
     if unused := [header for header in headers if header not in columns.values()]:
         notice(f"Columns not used: {listed(unused)}.")
+    columns[IMGID] = next((header for header in unused if simplify(header) in ID_HEADERS), IMGID)
     rows = [
         (where, make_row(where, each, columns))
         for where, cells in records
@@ -298,6 +310,7 @@ def make_row(where: str, cells: dict[str, Any], columns: dict[str, str]) -> Row:
     image = cell("image").replace("\\", "/")
     name, _, count = image.rpartition("#")  # Flickr numbers an image's captions: 101.jpg#0
     image = name if count.isdecimal() and names_image(name) else image
+    imgid = cells.get(columns[IMGID])
     return Row(
         image=image,
         description=line("description"),
@@ -309,5 +322,5 @@ def make_row(where: str, cells: dict[str, Any], columns: dict[str, str]) -> Row:
         credit=line("credit"),
         url=line("url") or (image if image.startswith(("http://", "https://")) else ""),
         number="" if cells.get(NUMBER) is None else spelled(cells[NUMBER]),
-        imgid="" if cells.get(IMGID) is None else spelled(cells[IMGID]),
+        imgid="" if imgid is None else spelled(imgid),
     )

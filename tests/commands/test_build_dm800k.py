@@ -121,6 +121,7 @@ def test_this_machine_is_skipped_and_counted(tmp_path, capsys):
     assert not server.requests and "--allow-private fetches it (2," in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_killed_and_rerun_against_a_bad_server(tmp_path, monkeypatch, capsys):
     good = [f"good{i}" for i in range(6)]
     passing, dead = ["429-once", "500-once", "stall-once"], ["404", "html", "500", "cut", "stall"]
@@ -156,6 +157,7 @@ def test_killed_and_rerun_against_a_bad_server(tmp_path, monkeypatch, capsys):
     assert "5 of 14 image link(s) gave no image" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_host_that_stays_down_stops_the_build_and_a_rerun_goes_on(tmp_path, monkeypatch):
     def answer_ten(handler):
         if len(handler.server.requests) < 10:

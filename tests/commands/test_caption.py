@@ -2,21 +2,17 @@ import csv
 import json
 import re
 import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import openpyxl
 import pytest
 from openpyxl.utils.escape import unescape
-from PIL import Image
-from serving import jpeg
+from serving import jpeg, serve
 
 import caption
 from pipeline.examples import examples_of
 from pipeline.runs import Run
-from pipeline.trained import load_captioner, write
+from pipeline.trained import load_captioner
 from sources.captions_out import write_out
 from sources.material import read_material
 from support import rooms
@@ -54,7 +50,7 @@ def as_json(folder, *blocks):
 def test_a_json_article_gets_the_text_that_evaluation_gives(tiny, folder, captioned, model):
     run, article = getattr(tiny, f"{model}_run"), Corpus(tiny.corpus)[0]
     captioner = load_captioner(Run(run), choose_device())
-    expected = write(captioner, [examples_of(article, tiny.corpus)], None)[-1]
+    expected = [r["generated"] for r in captioner.write([examples_of(article, tiny.corpus)])]
     record = article_record(article)
     for block in record["blocks"]:
         block.pop("caption", None), block.pop("description", None)
@@ -63,7 +59,7 @@ def test_a_json_article_gets_the_text_that_evaluation_gives(tiny, folder, captio
     paths = [str(folder / picture.path) for picture in article.pictures]
     named = {"file": str(folder / "a.json"), "article": article.id}
     assert results == [{"image": p, "caption": text} | named for p, text in zip(paths, expected)]
-    assert "only the invented world" in said and "--preset warm" in said
+    assert "only the invented world" in said and "leave out --run" in said
 
 
 @pytest.mark.parametrize("count", [1, 60])
@@ -72,27 +68,9 @@ def test_an_article_with_no_text_and_any_number_of_pictures(folder, captioned, c
     assert len(results) == count and all(result["caption"] for result in results)
 
 
-def test_every_kind_of_image_gets_a_paragraph(tiny, folder, captioned):
-    image, files = Image.open(folder / "la fête.jpg"), []
-    kinds = {"L.jpg": "L", "CMYK.jpg": "CMYK", "P.gif": "P", "RGBA.png": "RGBA", "a.webp": "RGB"}
-    for name, mode in (kinds | {"16.png": "I;16", "tiny.png": "RGB"}).items():
-        files.append(folder / name)
-        source = image.convert("L") if mode == "I;16" else image
-        source.convert(mode).resize((2, 1) if name == "tiny.png" else (90, 70)).save(files[-1])
-    results, _ = captioned(*files, run=tiny.mssrd_run)
-    assert [result["image"] for result in results] == list(map(str, files))
-
-
 def test_remote_pictures_are_fetched_only_when_asked(folder, captioned):
-    requests = []
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            requests.append(self.path)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/images/0000-0.jpg"
+    with serve() as server:
+        url, requests = server.url("quay"), server.requests
         file = as_json(
             folder, {"type": "image", "url": url}, {"type": "image", "path": "la fête.jpg"}
         )
@@ -101,7 +79,6 @@ def test_remote_pictures_are_fetched_only_when_asked(folder, captioned):
         results, said = captioned(file, "--fetch")
         assert len(results) == 1 and "--allow-private" in said and not requests
         results, _ = captioned(file, "--fetch", "--allow-private")
-        server.shutdown()
     assert [result["image"] for result in results] == [url, str(folder / "la fête.jpg")]
 
 

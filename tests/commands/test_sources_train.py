@@ -1,11 +1,9 @@
-"""Each source's corpus trains and evaluates with no further step. NYTimes800k has its own test."""
+"""A corpus that is split by image, or has features only, trains and scores as it is."""
 
 import numpy as np
 import pytest
 from building import prepared, save_image, save_json, tsv_line
-from serving import serve
 
-import build_dm800k
 import caption
 from support.console import UserError
 
@@ -44,35 +42,3 @@ def test_table(tiny, tmp_path, model):
     (tmp_path / "a.csv").write_text("\n".join(["image,split,caption,description", *rows]))
     prepared(tmp_path / "out", "table", tmp_path / "a.csv")
     assert tiny.trained_and_scored(tmp_path / "out", model=model, scst_steps=0)["images"] == 2
-
-
-def test_pages_too_few_for_a_test_split(tiny, tmp_path, capsys):
-    save_image(tmp_path / "pages/a.png")
-    (tmp_path / "pages/ferry.md").write_text(f"# Ferry\n\nIt left at dawn.\n\n![{TEXT}](a.png)\n")
-    [article] = prepared(tmp_path / "out", "pages", tmp_path / "pages")
-    assert tiny.trained_and_scored(tmp_path / "out")["split"] == article.split == "train"
-    assert "no test picture. Scoring train" in capsys.readouterr().err
-
-
-def test_dm800k_with_a_dead_link(tiny, tmp_path, capsys):
-    (tmp_path / "pages").mkdir()
-    with serve() as server:
-        for n in range(20):
-            pictures = "".join(
-                f'<div class="artSplitter"><img src="{url}"><p class="imageCaption">{TEXT}</div>'
-                for url in (server.url(f"a{n}"), server.url("404"))
-            )
-            page = f'<div id="js-article-text"><h1>Ferry</h1><p>It left at dawn.</p>{pictures}'
-            (tmp_path / f"pages/{n}.html").write_text(page)
-        build_dm800k.main(
-            [
-                str(tmp_path / "pages"),
-                "--out",
-                str(tmp_path / "out"),
-                "--ner",
-                "none",
-                "--allow-private",
-            ]
-        )
-    assert tiny.trained_and_scored(tmp_path / "out")["split"] == "test"
-    assert "not downloaded" in capsys.readouterr().err

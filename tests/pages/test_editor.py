@@ -3,8 +3,8 @@
 import json
 
 import pytest
+from page_samples import FIRST, LAST, outline
 from serving import jpeg
-from test_page import FIRST, LAST, outline
 
 import caption
 import pipeline.concaps

@@ -1,37 +1,23 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from page_samples import (
+    FIGURE,
+    FIRST,
+    LAST,
+    MAST,
+    ONE,
+    QUAY,
+    TWO,
+    A,
+    B,
+    outline,
+    read,
+    within_article,
+)
 
 from pages.credits import Caption, split_credit
 from pages.page import read_page
-
-FIRST = "The ferry left the harbour at dawn, with forty passengers and a piano on board."
-LAST = "It reached the island by noon, and the piano was carried up to the old school."
-FIGURE = '<figure><img src="a.jpg"><figcaption>The quay</figcaption></figure>'
-
-
-def read(folder, text, name="page.html"):
-    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_page(folder / name)
-
-
-def outline(article):
-    """Paragraphs as they are, and pictures as (file name, caption)."""
-    return [
-        block if isinstance(block, str) else (Path(block.path or block.url).name, block.caption)
-        for block in article.blocks
-    ]
-
-
-def within_article(html):
-    return f"<article><h1>Ferry</h1><p>{FIRST}</p>{html}<p>{LAST}</p></article>"
-
-
-A, B = '<img src="a.jpg">', '<img src="b.jpg">'
-QUAY, MAST = "<figcaption>The quay</figcaption>", "<figcaption>A mast</figcaption>"
-ONE, TWO = [("a.jpg", "The quay")], [("a.jpg", "The quay"), ("b.jpg", "A mast")]
 
 
 @pytest.mark.parametrize(
@@ -73,22 +59,19 @@ ONE, TWO = [("a.jpg", "The quay")], [("a.jpg", "The quay"), ("b.jpg", "A mast")]
         (f'<div id="i-47ad21" class="has-sidebar kAdXqz">{A}</div>', [("a.jpg", "")]),
         (f'<section id="related-work">{FIGURE}</section>', ONE),
         (
-            f"<figure><figure>{A}<figcaption>(a)</figcaption></figure>"
+            f"<figure><figure>{A}<figcaption>(1)</figcaption></figure>"
             f"<figure>{B}<figcaption>(b) By night</figcaption></figure>{QUAY}</figure>",
-            [("a.jpg", "The quay (a)"), ("b.jpg", "The quay (b) By night")],
+            [("a.jpg", "The quay (1)"), ("b.jpg", "The quay (b) By night")],
         ),
         (
             f'<ul><li class="caption">Views<li>{B}<li>{A}<p class="gallerytext">The quay</ul>',
             [("b.jpg", ""), *ONE],
         ),
-        (
-            f'<figure>{A}<figcaption>The quay<sup><a href="#n">3</a></sup></figcaption></figure>',
-            ONE,
-        ),
-        (
-            f'<figure>{A}<figcaption>The quay<a href="#n"><sup>3</sup></a></figcaption></figure>',
-            ONE,
-        ),
+        (FIGURE.replace("quay", 'quay<sup><a href="#n">3</a></sup>'), ONE),
+        (FIGURE.replace("quay", 'quay<a href="#n"><sup>3</sup></a>'), ONE),
+        (FIGURE.replace("quay", 'quay <a href="#n">[3]</a><a href="#here">¶</a>'), ONE),
+        (FIGURE.replace("quay", '<math>quay</math><span class="katex-html">quay</span>'), ONE),
+        (f'{A}<div class="code-block-caption">main.py</div>', [("a.jpg", "")]),
         (f'{FIGURE}<img class="latex" src="x"><span class="math"><img src="y.png"></span>', ONE),
         (f'{A}<p class="caption">Table 1: Tides</p><table></table>', [("a.jpg", "")]),
         (f"{A}<table><caption>Tides</caption></table>", [("a.jpg", "")]),
@@ -175,11 +158,6 @@ def test_a_caption_that_the_text_repeats_is_taken_out(tmp_path):
     assert read(tmp_path, html).paragraphs == ["It was cold. Gulls followed.", "The quay is old."]
 
 
-def test_a_caption_made_of_two_paragraphs_is_taken_out(tmp_path):
-    figure = f"<figure>{A}<figcaption>{FIRST} {LAST}</figcaption></figure>"
-    assert read(tmp_path, f"<p>{FIRST}</p>{figure}<p>{LAST} So.</p>").paragraphs == ["So."]
-
-
 @pytest.mark.parametrize(
     ("text", "caption", "credit"),
     [
@@ -214,6 +192,7 @@ def test_credits_by_their_wording(text, caption, credit):
         ("![IMG_0042.jpg](a.jpg)", "a.jpg", ""),
         (FIGURE, "a.jpg", "The quay"),
         ('![The <a href="/q">quay</a>[^1]](a.jpg)', "a.jpg", "The quay"),
+        ("![The quay[^1]^[Old.]|300](a.jpg)\n\n[^1]: Note.", "a.jpg", "The quay"),
         ("![Our page at example.com](a.jpg)", "a.jpg", "Our page at example.com"),
         ("![A pilot 👩\u200d✈](a.jpg)", "a.jpg", "A pilot 👩\u200d✈"),
     ],

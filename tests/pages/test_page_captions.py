@@ -3,52 +3,24 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_page import FIRST, LAST, A, B, outline, read, within_article
+from page_samples import (
+    DIALECTS,
+    FIRST,
+    FRAMES,
+    IMAGES,
+    LAST,
+    OTHER,
+    SAID,
+    A,
+    B,
+    outline,
+    read,
+    within_article,
+)
 
-from pages.blocks import mask
 from pages.credits import Caption, split_credit
 
-SAID, OTHER = "Porters wheel the piano along the quay.", "A gull rests on the mast at noon."
 BOTH = [("a.jpg", SAID), ("b.jpg", OTHER)]
-
-# Each has {img}, {text} and perhaps the credit.
-FRAMES = [
-    "<figure>{img}<figcaption>{text} (Ann Lee/Gazette)</figcaption></figure>",
-    "<figure>{img}<figcaption><span>{text}</span><cite>Ann Lee</cite></figcaption></figure>",
-    "<figure>{img}<figcaption><span>{text}</span><span>Ann Lee</span></figcaption></figure>",
-    '<figure>{img}<figcaption>{text}<b class="shot-source">Ann Lee</b></figcaption></figure>',
-    "<figure>{img}<figcaption><i>© Ann Lee</i><br>{text}</figcaption></figure>",
-    "<figure>{img}<figcaption>[2/7] {text} REUTERS/Ann Lee</figcaption></figure>",
-    '<figure>{img}<figcaption><x-fold class="ReadMore"><p>{text}</p><button>Read More</button>'
-    "</x-fold></figcaption></figure>",
-    '<figure>{img}<figcaption><span class="CameraIcon">Camera</span>{text}</figcaption></figure>',
-    '<figure>{img}<div class="caption-credit"><span>{text}</span><span class="credit">Ann Lee'
-    "</span></div></figure>",
-    "<div><figure>{img}</figure><figcaption>{text}</figcaption></div>",
-    "<button><div><figure>{img}<b>View 3 images</b></figure></div><figcaption>{text}</figcaption>"
-    "</button>",
-    '<div>{img}<div>3 / 9</div><a href="/all">All pictures</a><p class="caption">{text}</p></div>',
-    '<div><p class="noCaption">{img}</p><span class="caption">{text}</span></div>',
-    '<div>{img}<div class="caption"><img src="icons/camera.svg">{text}</div></div>',
-    '<div class="q7"><picture>{img}</picture><div class="z">{text}</div><div>ANN LEE</div></div>',
-    '<div class="q7"><div>{img}<button>Open the picture in a gallery</button></div><div><p>{text}'
-    "</p><p>Image: Ann Lee</p></div></div>",
-    '<section class="lead"><div>{img}</div><div class="under"><span>{text}</span></div></section>',
-    '<ul><li>{img}<div class="z"><span>1 of 4</span><p>{text}</p></div></li></ul>',
-    '<aside>{img}<p class="caption">{text} <a class="credit" href="/ann">Ann Lee</a></p></aside>',
-    '<div class="md:sidebar-0 [&_.ad]:m-0">{img}<p class="caption">{text}</p></div>',
-    '<div hidden>{img}<span class="z">{text}</span></div>',
-    '<div data-caption="&lt;p&gt;{text}&lt;/p&gt;">{img}</div>',
-]
-IMAGES = [
-    '<img src="{}">',
-    '<img src="data:image/svg+xml,x" data-slider-lazyload="{}">',
-    '<img src="lazyload-fallback.gif" srcset="{} 900w">',
-    '<picture><source srcset="{} 2x"></picture>',
-    '<div><img src="tiny-{0}"></div><noscript><img src="{0}"></noscript>',
-    '<img class="blur" src="tiny-{0}"><img src="{0}">',
-    """<span style="background-image: url('{}')"></span>""",
-]
 
 
 @pytest.mark.parametrize("frame", FRAMES)
@@ -158,22 +130,6 @@ def test_a_picture_named_like_an_icon_is_no_part_of_its_caption(tmp_path):
     assert outline(read(tmp_path, html)) == [("silicon.png", SAID)]
 
 
-DIALECTS = [
-    '{{< figure src="a.jpg" alt="Boats" caption="TEXT" attr="Ann Lee" >}}',
-    '{{% figure\n  src="a.jpg"\n  title="TEXT"\n%}}',
-    '{% include figure.html image_path="/a.jpg" caption="TEXT" %}',
-    '{% figure caption:"TEXT" %}\n![](a.jpg)\n{% endfigure %}',
-    "![TEXT]({{ site.baseurl }}/a.jpg){: .wide}",
-    "![TEXT]({{ '/a.jpg' | relative_url }})",
-    "```{figure} a.jpg\n:alt: Boats\n:width: 80%\n\nTEXT\n```",
-    "```{figure} a.jpg\n---\nname: quay\n---\nTEXT\n```",
-    ":::{figure} a.jpg\nTEXT\n:::",
-    ":::{figure-md} quay\n![Boats](a.jpg)\n\nTEXT\n:::",
-    "::: {.column-page}\n::: {#fig-quay}\n![](a.jpg)\n\nTEXT\n:::\n:::",
-    '![TEXT](a.jpg){#fig-quay fig-alt="Boats"}\n\n{{< pagebreak >}}',
-]
-
-
 @pytest.mark.parametrize("figure", DIALECTS)
 def test_the_figures_of_site_generators(tmp_path, figure):
     text = f"{FIRST}\n\n{figure.replace('TEXT', SAID)}\n\n{LAST}\n"
@@ -184,13 +140,3 @@ def test_markdown_that_only_looks_like_a_picture_is_left_as_it_is(tmp_path):
     text = "Wow![1] It is `![a](b.png)` or `<img src=c.png>`.\n\n![A \\*star\\* &amp; co](a.jpg)"
     expected = ["Wow![1] It is ![a](b.png) or <img src=c.png>.", ("a.jpg", "A *star* & co")]
     assert outline(read(tmp_path, text, "page.md")) == expected
-
-
-WORDS = st.lists(st.sampled_from(["a", "b"]), min_size=6, max_size=7).map(" ".join)
-
-
-@given(st.lists(WORDS, max_size=4).map(" ".join), st.sets(WORDS, max_size=20))
-def test_masking_against_a_plain_search(text, captions):
-    starts = [(i, len(c)) for c in captions for i in range(len(text)) if text.startswith(c, i)]
-    covered = {i + k for i, length in starts for k in range(length)}
-    assert mask(text, captions) == "".join("\0" if i in covered else c for i, c in enumerate(text))

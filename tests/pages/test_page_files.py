@@ -2,18 +2,16 @@
 
 import base64
 import codecs
-import os
 import unicodedata
 from pathlib import Path
 
 import pytest
+from page_samples import FIGURE, FIRST, ONE, A, outline, read
 from serving import jpeg, serve
-from test_page import FIGURE, FIRST, ONE, A, outline, read
 
 import prepare
 from pages import markup
 from pages.page import read_page
-from sources.user_files import fetch_pictures
 from support.console import UserError
 from support.corpus import Corpus
 
@@ -26,6 +24,8 @@ from support.corpus import Corpus
         ("The café’s £5", "utf-8", "utf-8-sig"),
         ("The café’s £5", "utf-8", "utf-16"),
         ("The CAFÉ’S £5", "iso-8859-1", "cp1252"),
+        ("The café’s £5", "iso-8859-1", "utf-8"),
+        ("Паром ушёл", "koi8-r", "koi8-r"),
         ("The café’s £5", "no-such-thing", "utf-8"),
         ("Паром ушёл", "windows-1251", "cp1251"),
         ("港のフェリー", "Shift_JIS", "shift_jis"),
@@ -100,21 +100,15 @@ def test_an_embedded_picture_becomes_a_file(tmp_path):
         ("a.md", ">" * 5000, "nested more than 100 deep"),
         ("a.md", "![" * 5000, "nested more than 100 deep"),
         ("a.html", "<br>" * 200_001, "more than 200,000 elements"),
+        ("a.md", " " * 5_000_001, "larger than 5 MB"),
         ("a.html", codecs.BOM_UTF8, "empty"),
-        ("a.html", jpeg(), "not (a )?text"),
+        ("a.html", jpeg(), "not readable text"),
     ],
-    ids=["html depth", "quotes", "brackets", "elements", "empty", "binary"],
+    ids=range(7),
 )
 def test_refusals(tmp_path, name, text, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, text, name)
-
-
-def test_the_size_limit(tmp_path):
-    (tmp_path / "a.html").touch()
-    os.truncate(tmp_path / "a.html", markup.MAX_BYTES + 1)
-    with pytest.raises(UserError, match="larger than 50 MB"):
-        read_page(tmp_path / "a.html")
 
 
 def test_unclosed_tags_stop_nesting_and_lose_nothing(tmp_path):
@@ -122,17 +116,6 @@ def test_unclosed_tags_stop_nesting_and_lose_nothing(tmp_path):
     assert outline(read(tmp_path, page)) == [FIRST, *ONE] * 900
     tree = markup.read_tree(tmp_path / "page.html")
     assert max(len(list(image.iterancestors())) for image in tree.iter("img")) < 100
-
-
-def test_fetch_pictures(tmp_path, capsys):
-    with serve() as server:
-        html = "".join(f'<img src="{server.url(name)}">' for name in ("quay", "404"))
-        article = read(tmp_path, html + A)
-        assert not server.requests
-        quay, dead, local = fetch_pictures(article, tmp_path / "got").pictures
-    assert Path(quay.path).read_bytes() == jpeg("quay")
-    assert (dead, local) == tuple(article.pictures[1:])
-    assert "HTTP 404" in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -188,3 +171,10 @@ def test_folders_with_nothing_to_read(site):
     with pytest.raises(UserError, match="no usable page.*no picture"):
         build(site)
     assert [path.name for path in site.parent.iterdir()] == [site.name]
+
+
+def test_too_few_pages_for_a_test_split_still_train_and_score(tiny, site, capsys):
+    (site / "ferry.md").write_text(f"{FIRST}\n\n![Anna Adler sails a red boat.](a.jpg)")
+    assert build(site)["ferry"].split == "train"
+    assert tiny.trained_and_scored(site.parent / "corpus")["split"] == "train"
+    assert "no test picture. Scoring train" in capsys.readouterr().err

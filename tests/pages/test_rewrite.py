@@ -7,8 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from test_page import FIRST, LAST, A, B, outline, read, within_article
-from test_page_captions import DIALECTS, FRAMES, IMAGES, SAID
+from page_samples import (
+    DIALECTS,
+    FIRST,
+    FRAMES,
+    IMAGES,
+    LAST,
+    SAID,
+    A,
+    B,
+    outline,
+    read,
+    within_article,
+)
 
 from pages.page import read_page
 from pages.rewrite import rewrite
@@ -29,7 +40,8 @@ def rewritten(folder, source, name, *captions, **options):
         ),
         (f"<p>So {A} on", f'<p>So {A}<span class="caption" style="display: block">New</span> on'),
         (f"<figure>{A} </figure>", f"<figure>{A} <figcaption>New</figcaption></figure>"),
-        (f"<figure>{A}<figcaption>|© Ann", f"<figure>{A}<figcaption>New © Ann"),
+        (f"<figure>{A}<figcaption>© Ann", f"<figure>{A}<figcaption>New © Ann"),
+        (f"<figure>{A}<figcaption>Old<br>ann lee", f"<figure>{A}<figcaption>New<br>ann lee"),
         (
             f"<figure>{A}<figcaption>Figure 2: An <b>old</b>\n caf&eacute;. (AP)",
             f"<figure>{A}<figcaption>Figure 2: New (AP)",
@@ -40,7 +52,7 @@ def rewritten(folder, source, name, *captions, **options):
         ),
         (
             f"<figure>{A}<figcaption>Old. Very old. Ann Lee, CC BY 4.0.",
-            f"<figure>{A}<figcaption>New Ann Lee, CC BY 4.0.",
+            f"<figure>{A}<figcaption>New Very old. Ann Lee, CC BY 4.0.",
         ),
         (  # the caption's words stand in one piece only in the article
             f"<figure>{A}<figcaption>An <b class=credit>AP</b> oar</figcaption></figure>An oar",
@@ -49,7 +61,7 @@ def rewritten(folder, source, name, *captions, **options):
     ],
 )
 def test_html(tmp_path, before, after):
-    assert rewritten(tmp_path, before.replace("|", ""), "a.html", "New").decode() == after
+    assert rewritten(tmp_path, before, "a.html", "New").decode() == after
 
 
 @pytest.mark.parametrize(
@@ -64,6 +76,8 @@ def test_html(tmp_path, before, after):
         ("![Boats by Ann Lee](a.jpg){.wide}", "![Boats by Ann Lee](a.jpg){.wide}\n*New*"),
         ("![quay][]\n\n[quay]: a.jpg", "![quay][]\n*New*\n\n[quay]: a.jpg"),
         ("::: {#fig-a}\n![](a.jpg)\n\nOld\n:::", "::: {#fig-a}\n![](a.jpg)\n\nNew\n:::"),
+        ("![Boats, photo Ann Lee](a.jpg)", "![Boats, photo Ann Lee](a.jpg)\n*New*"),
+        ("![Boats^[My note.]](a.jpg)", "![New^[My note.]](a.jpg)"),
         ("![[a.jpg|300]]", "![[a.jpg|300]]\n*New*"),
         ('{{< figure src="a.jpg" >}}', '{{< figure src="a.jpg" caption="New" >}}'),
         ("```{figure} a.jpg\n:width: 9\n```", "```{figure} a.jpg\n:width: 9\n\nNew\n```"),
@@ -148,6 +162,8 @@ GUESSED = {
         "<p>IMG</p><p>Figure 1: TEXT</p>",
         "<figure>IMG<p>TEXT</p></figure>",
         '<div data-caption="TEXT">IMG</div>',
+        '<div>IMG<p class="after-caption">TEXT</p></div>',
+        '<div>IMG<p class="photo-description" id="on-a-caption">TEXT</p></div>',
         "IMG<table><caption>TEXT</caption><tr><td>12</table>",
     ],
     "a.md": [
@@ -162,6 +178,7 @@ CREDITS = [
     *("Boat by Ann Lee is licensed under CC BY 2.0.", "In the public domain.", "Quelle: privat"),
     *("Adapted from an old chart.", "Used with permission.", "From example.com", "摄影：张三"),
     *("Picture supplied", "Thanks to the crew.", "Gift of the Harbour Museum.", "cc-by-sa 4.0"),
+    *("Tous droits réservés.", "Фото автора.", "Not for commercial use."),
 ]
 
 
@@ -195,6 +212,7 @@ def test_a_caption_is_text_to_other_parsers(tmp_path_factory, caption):
         assert (image.get("src"), words.text, len(words)) == ("a.jpg", caption, 0)
 
 
+@pytest.mark.slow
 def test_real_pages(outside_data, tmp_path):
     for page in [
         *(outside_data / "pages").iterdir(),

@@ -3,8 +3,8 @@
 import zipfile
 
 import pytest
+from page_samples import FIRST
 from serving import jpeg
-from test_page import FIRST
 
 from pages.page import read_page
 from sources.material import Document

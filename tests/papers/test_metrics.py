@@ -25,6 +25,7 @@ def no_java(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
 
 
+@pytest.mark.slow
 @needs_java
 def test_systems_share_one_start_of_each_jar(monkeypatch, capfd):
     starts, popen = [], subprocess.Popen
@@ -186,6 +187,7 @@ def with_line_breaks(text):
     return "".join(word + "\r\u2028\n"[i % 3] for i, word in enumerate(text.split(" ")))[:-1]
 
 
+@pytest.mark.slow
 @needs_java
 @pytest.mark.parametrize("name", ["nytimes.jsonl", "coco.jsonl", "stanford.jsonl"])
 def test_real_captions_score_as_in_pycocoevalcap_despite_line_breaks(outside_data, name):

@@ -69,6 +69,13 @@ def test_a_given_encoding_is_obeyed(tmp_path):
         read_captions(path, None, "utf-8")
 
 
+def test_a_guess_offers_no_flag_where_none_applies(tmp_path, capsys):
+    read(tmp_path, FIRST.encode("cp1252"))
+    assert read_drafts(tmp_path / "captions.jsonl") == {"a": "A café."}
+    with_flag, without = capsys.readouterr().err.splitlines()
+    assert "--encoding" in with_flag and "guessing cp1252" in without and "--" not in without
+
+
 def references_of(folder, annotations, name):
     save_json(folder / "notes.json", annotations)
     save_json(folder / "results.json", [{"image_id": name, "caption": "A dog."}])
@@ -85,18 +92,20 @@ COCO = {
     "images": [{"id": n, "file_name": f"{n + 1}.tif"} for n in range(2)],
     "annotations": [{"image_id": n, "caption": f"File {n + 1}"} for n in range(2)],
 }
+ROWS = [{"image_id": n, "file_name": f"{n + 1}.tif", "caption": f"File {n + 1}"} for n in range(2)]
 FOLDERS = {"a/1.tif": "File 1", "b/1.tif": "File 2"}
 
 
 @pytest.mark.parametrize(
-    ("annotations", "name"), [(KARPATHY, 0), (KARPATHY, "1.tif"), (COCO, 0), (FOLDERS, "a/1.tif")]
+    ("annotations", "name"),
+    [(KARPATHY, 0), (KARPATHY, "1.tif"), (COCO, 0), (ROWS, 0), (FOLDERS, "a/1.tif")],,
 )
 def test_an_id_that_fits_one_image(tmp_path, annotations, name):
     assert references_of(tmp_path, annotations, name) == [["File 1"]]
 
 
 @pytest.mark.parametrize(
-    ("annotations", "name"), [(KARPATHY, 1), (KARPATHY, "1"), (COCO, "1"), (FOLDERS, "1.tif")]
+    ("annotations", "name"), [(KARPATHY, 1), (ROWS, 1), (COCO, "1"), (FOLDERS, "1.tif")]
 )
 def test_an_id_that_fits_two_images_is_refused(tmp_path, annotations, name):
     with pytest.raises(UserError, match="ambiguous.*whole path"):

@@ -2,10 +2,13 @@ import hashlib
 
 import lxml.html
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import build_dm800k
 from sources import dailymail
 from sources.files import read_text
+from sources.page_text import mask
 from support.console import UserError
 from support.corpus import Corpus, split_by_hash
 
@@ -133,3 +136,13 @@ def test_real_url_lists(outside_data):
     lists = dailymail.find_url_lists(outside_data / "dailymail" / "pages", None)
     splits = [split for key, split in dailymail.read_splits(lists).items() if len(key) == 40]
     assert (splits.count("val"), splits.count("test")) == (500, 500)
+
+
+WORDS = st.lists(st.sampled_from(["a", "b"]), min_size=6, max_size=7).map(" ".join)
+
+
+@given(st.lists(WORDS, max_size=4).map(" ".join), st.sets(WORDS, max_size=20))
+def test_masking_against_a_plain_search(text, captions):
+    starts = [(i, len(c)) for c in captions for i in range(len(text)) if text.startswith(c, i)]
+    covered = {i + k for i, length in starts for k in range(length)}
+    assert mask(text, captions) == "".join("\0" if i in covered else c for i, c in enumerate(text))

@@ -100,6 +100,7 @@ def test_articles_with_their_stored_features(tmp_path, server, database, capsys)
     assert list(database.articles.find()) == ARTICLES
 
 
+@pytest.mark.slow
 def test_its_corpus_trains_and_evaluates_on_the_stored_features(tiny, tmp_path, server, database):
     database.articles.update_one({"_id": "1"}, {"$set": {"split": "train"}})
     for name in ("aa", "cc"):

@@ -105,6 +105,7 @@ def test_fetch_without_git(tmp_path, monkeypatch):
         openstax.fetch(tmp_path / "fetched", tmp_path.as_uri())
 
 
+@pytest.mark.slow
 def test_the_real_books(tmp_path, outside_data):
     articles = prepared(tmp_path / "out", "openstax", outside_data / "openstax")
     assert sum(len(article.pictures) for article in articles) >= 2300

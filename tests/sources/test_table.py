@@ -125,7 +125,8 @@ def test_the_size_limit(table, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [("A “IRMÃ” chega de manhã.", "cp1252"), ("It’s £5", "cp1252"), ("Две чайки.", "cp1251")]
-    + [("Две чайки.", "utf-16"), ("ÀÉÎ at 20°C ❤️", "utf-8"), ("×÷±§¶", "utf-8")],
+    + [("Две чайки.", "utf-16"), ("ÀÉÎ at 20°C ❤️", "utf-8"), ("×÷±§¶", "utf-8")]
+    + [("Το πλοίο φεύγει.", "cp1253"), ("港のフェリーが出発する。", "cp932")],
 )
 def test_a_guessed_encoding_is_right_and_named(table, capsys, text, encoding):
     (article,) = prepared(*table(f"image,caption\n2.png,{text}\n".encode(encoding)))
@@ -188,7 +189,11 @@ def test_unusable_images_are_counted_by_reason(tmp_path, table, capsys):
     articles = prepared(*table("image,caption\n" + "".join(f"{n},Text.\n" for n in names)))
     assert [a.pictures[0].path for a in articles] == ["images/2.png", "images/2/2.png", *[""] * 4]
     notices = capsys.readouterr().err
-    for reason in ("several files have that name (1,", "not an image (1,", "missing file (2,"):
+    for reason in (
+        "several files have that name (1,",
+        "not an image (1,",
+        "gone.jpg, xxx",
+    ):
         assert reason in notices
 
 

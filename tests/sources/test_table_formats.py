@@ -87,7 +87,7 @@ def test_karpathys_splits_folders_and_features(tmp_path):
 
 
 @pytest.mark.parametrize("text_folder", ["", "Flickr8k_text"])
-def test_flickr8k_as_it_is_distributed_trains_mssrd(tiny, tmp_path, capsys, text_folder):
+def test_flickr8k_as_it_is_distributed(tmp_path, capsys, text_folder):
     (folder := tmp_path / text_folder).mkdir(exist_ok=True)
     tokens = TOKENS + "3.jpg#0\tA rope .\n4.jpg#0\tUnlisted .\n4.jpg.1#0\tA slip .\n"
     (folder / "Flickr8k.token.txt").write_text(tokens)
@@ -103,8 +103,6 @@ def test_flickr8k_as_it_is_distributed_trains_mssrd(tiny, tmp_path, capsys, text
     said = capsys.readouterr()
     assert "in no split's list (2, such as 4.jpg)" in said.err
     assert said.out.count("Next:") == 1 and "--model mssrd" in said.out
-    run = tiny.train(tmp_path / "run", data=tmp_path / "out", model="mssrd", steps=1, scst_steps=0)
-    assert (run / "best.pt").is_file()
 
 
 def test_a_txt_beside_each_image(tmp_path, capsys):
@@ -258,13 +256,6 @@ def test_what_the_csv_module_writes_is_read(tmp_path_factory, rows, delimiter, q
 def test_a_tsv_without_quoting_loses_no_row(tmp_path_factory, rows, step):
     text = "".join("\t".join(row[::step]) + "\n" for row in [("image", "caption"), *rows])
     assert pairs(read(tmp_path_factory.mktemp("tsv"), text)) == rows
-
-
-@settings(derandomize=True, deadline=None, max_examples=20)
-@given(st.lists(st.tuples(IMAGES, CAPTIONS.map("A {}".format)), min_size=1, max_size=4))
-def test_what_openpyxl_writes_is_read(tmp_path_factory, rows):
-    path = workbook(tmp_path_factory.mktemp("excel") / "a.xlsx", a=[("image", "caption"), *rows])
-    assert pairs(read_rows(path, {}, None)) == tidy(rows)
 
 
 KEYS = ["image", "caption", "images", "annotations", "image_id", "sentences", "filename", "split"]

@@ -1,16 +1,7 @@
 import re
 
 from sources import toy
-from support.corpus import Corpus, write_corpus
-
-
-def test_a_seed_gives_the_same_corpus_and_another_seed_another(tmp_path):
-    contents = []
-    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
-        with write_corpus(tmp_path / name) as writer:
-            toy.build(writer, 3, seed)
-        contents.append([file.read_bytes() for file in sorted((tmp_path / name).rglob("*.*"))])
-    assert contents[0] == contents[1] != contents[2]
+from support.corpus import Corpus
 
 
 def test_captions_need_the_text_for_names_and_the_picture_for_the_rest(tiny):

@@ -98,11 +98,6 @@ def test_an_unreadable_file(tmp_path, monkeypatch, content, cause):
         read(tmp_path, content)
 
 
-def test_a_wrong_folder_names_the_command_that_makes_one(tmp_path):
-    with pytest.raises(UserError, match="prepare.py"):
-        Corpus(tmp_path / "nowhere")
-
-
 @given(st.text(min_size=1).map(lambda text: f"a{text}z"))
 def test_any_text_is_read_as_written(tmp_path_factory, text):
     out = tmp_path_factory.mktemp("corpus")

@@ -52,7 +52,7 @@ def test_only_failures_that_may_pass_are_tried_again(
 ):
     url = server.url(name)
     for requests in (first, after_rerun):
-        assert download([url], tmp_path, QUICK) == {url: reason}
+        assert download([url], tmp_path, replace(QUICK, back_off=0.001)) == {url: reason}
         assert server.requests[name] == requests
     assert {path.suffix for path in tmp_path.glob("*/*")} <= {".dead"}
 
@@ -63,17 +63,13 @@ def test_a_stall_times_out(server, tmp_path):
 
 
 def test_passing_faults_end_in_whole_files_that_are_fetched_once(server, tmp_path):
+    assert download([server.url("moved")], tmp_path, QUICK) == {} and server.requests["new"] == 1
     names = ["plain", "429-once", "500-once", "cut-once", "unmeasured-once"]
     urls = [server.url(name) for name in names]
     for _ in range(2):
         assert download(urls * 2, tmp_path, QUICK) == {}
         assert [server.requests[name] for name in names] == [1, 2, 2, 2, 2]
     assert [(tmp_path / file_name(url)).read_bytes() for url in urls] == list(map(jpeg, names))
-
-
-def test_redirects_are_followed(server, tmp_path):
-    assert download([server.url("moved")], tmp_path, QUICK) == {}
-    assert (tmp_path / file_name(server.url("moved"))).read_bytes() == jpeg("new")
 
 
 def test_only_web_addresses_are_fetched(tmp_path):

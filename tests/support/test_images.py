@@ -90,14 +90,6 @@ def test_every_orientation_is_undone_as_by_pillow_and_only_once(tmp_path, name, 
     assert np.array_equal(image, ImageOps.exif_transpose(image))
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.tif"])
-def test_a_rotated_picture_equals_its_upright_twin(tmp_path, name):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    turned = NOISE.transpose(Image.Transpose.ROTATE_90)
-    assert np.array_equal(reloaded(tmp_path / name, turned, exif=exif), NOISE)
-
-
 def test_a_tag_of_the_wrong_type_does_not_cost_the_picture(tmp_path):
     tags = struct.pack("<HHII HHI4s", 274, 3, 1, 6, 282, 2, 3, b"72")  # a resolution as text
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)

@@ -53,6 +53,7 @@ def test_a_text_does_not_change_its_neighbours_tokens():
     assert len(set(zip(pairs, java.ptb_tokenize(pairs)))) == len(texts)
 
 
+@pytest.mark.slow
 @needs_java
 def test_no_text_shifts_or_splits_meteor_in_a_german_locale(german):
     references = [["a red boat ||| a tall pier"], ["two\ngulls fly", "birds"], ["zürich at night"]]

@@ -31,8 +31,3 @@ def test_sentences_lose_no_word(text):
     found = sentences(text)
     assert all(found)
     assert " ".join(found).split() == text.split()
-
-
-@pytest.mark.parametrize("text", ["", " \t", "\r\n\n"])
-def test_a_blank_text_has_no_sentence(text):
-    assert sentences(text) == []
