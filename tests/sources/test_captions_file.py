@@ -98,7 +98,7 @@ FOLDERS = {"a/1.tif": "File 1", "b/1.tif": "File 2"}
 
 @pytest.mark.parametrize(
     ("annotations", "name"),
-    [(KARPATHY, 0), (KARPATHY, "1.tif"), (COCO, 0), (ROWS, 0), (FOLDERS, "a/1.tif")],,
+    [(KARPATHY, 0), (KARPATHY, "1.tif"), (COCO, 0), (ROWS, 0), (FOLDERS, "a/1.tif")],
 )
 def test_an_id_that_fits_one_image(tmp_path, annotations, name):
     assert references_of(tmp_path, annotations, name) == [["File 1"]]
