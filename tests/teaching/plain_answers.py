@@ -78,7 +78,7 @@ def banded(rows):
     return torch.stack([F.pad(rows[..., t, :], (t, length - 1 - t)) for t in range(length)], -2)
 
 
-def forward(self, x, past, start=None):
+def forward(self, x, past):
     a, b = self.input(x).chunk(2, -1)
     x, outputs = a * b.sigmoid(), []
     window = x.new_zeros(*x.shape[:2], self.taps - 1, x.shape[3]) if past is None else past

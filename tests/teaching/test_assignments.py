@@ -107,14 +107,16 @@ def test_the_stored_values_are_those_of_the_source(name):
     assert failures(name) == {}
 
 
-@pytest.mark.parametrize("name", ASSIGNMENTS)
-def test_a_blank_copy_scores_nothing(name, tmp_path):
-    assign.main([name, "--out", str(tmp_path)])
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["scst"], list(ASSIGNMENTS)])
+def test_a_blank_copy_scores_nothing(names, tmp_path):
+    assign.main([*names, "--out", str(tmp_path)])
     score, hints = marked(tmp_path)
-    assert score == 0 and list(hints) == [part.function for part in ASSIGNMENTS[name].parts]
+    assert score == 0 and list(hints) == [f for f, (name, _) in PARTS.items() if name in names]
     assert all(hint.startswith("Not written yet") for hint in hints.values())
 
 
+@pytest.mark.slow
 def test_a_copy_with_our_answers_scores_full_marks_trains_and_evaluates(tiny, tmp_path):
     assign.write_copy(list(ASSIGNMENTS), tmp_path)
     for each in ASSIGNMENTS.values():
@@ -133,6 +135,7 @@ def test_other_right_answers_score_full_marks(name, monkeypatch):
     assert failures(name) == {}
 
 
+@pytest.mark.slow
 def test_other_right_answers_train_and_decode(tiny, tmp_path, monkeypatch):
     for function in PARTS:
         monkeypatch.setattr(*home(function), plain(function))
@@ -161,6 +164,7 @@ def test_a_likely_mistake_costs_its_own_mark_alone(function, right, wrong, hint,
     assert list(hints) == [function] and hint in hints[function]
 
 
+@pytest.mark.slow
 def test_the_marker_survives_what_a_student_may_write(tmp_path):
     bodies = {
         "vertical_loss": ("print('hello'); return 1 / 0", "coherence.py, line"),

@@ -23,6 +23,7 @@ def test_a_notebook_is_stored_without_outputs(name):
     assert cells and not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_trains_draws_and_ends_on_something_to_play_with(
     name, tiny, tmp_path, monkeypatch
