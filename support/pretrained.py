@@ -53,9 +53,8 @@ def from_hub(load: Callable[..., Any], name: str, **options: Any) -> Any:
 
 def hub_model(kind: Any, name: str, **options: Any) -> Any:
     """`kind.from_pretrained`, refusing a checkpoint that would leave weights random."""
-    model, report = from_hub(
-        kind.from_pretrained, name, output_loading_info=True, dtype=torch.float32, **options
-    )
+    options.setdefault("dtype", torch.float32)
+    model, report = from_hub(kind.from_pretrained, name, output_loading_info=True, **options)
     missing = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
     if missing:
         raise ValueError(f"it has no weights for {missing[0]}")
