@@ -24,7 +24,7 @@ import data
 from beam import caption_level
 from pipeline.examples import Example, Record
 from support.cache import Cache, key, model_identity
-from support.console import progress
+from support.console import notice, progress
 from support.device import amp_type
 from support.pretrained import from_hub, hub_model, loading
 from support.sentences import sentences
@@ -68,7 +68,7 @@ class Candidate(NamedTuple):
     score: float
 
 
-NOTHING = Sentence("", LEFT_OUT)
+NOTHING, EMPTY = Sentence("", LEFT_OUT), Candidate((), "", 2 * LEFT_OUT)
 
 
 def pretrained_system(
@@ -85,28 +85,25 @@ class Captioner:
         """For each example, its caption, the sentence of it that is `quoted`, and `candidates`."""
         examples = list(chain(*articles))
         own = list(islice(chain(kept, repeat("")), len(examples)))
-        found = self.candidates([example for example, text in zip(examples, own) if not text])
+        wanted = [example for example, text in zip(examples, own) if not text]
+        batches = [wanted[i : i + AT_ONCE] for i in range(0, len(wanted), AT_ONCE)]
+        each = chain.from_iterable(map(self.candidates, batches))
+        found = iter(list(progress(each, total=len(wanted), desc="pictures", delay=3, leave=False)))
         records: list[Record] = []
         for article in articles:
             theirs = own[len(records) : len(records) + len(article)]
-            options = [[Candidate((text,), "", 0)] if text else next(found) for text in theirs]
-            records += choose(options, theirs)
+            records += choose([[EMPTY] if text else next(found) for text in theirs], theirs)
         return records
 
-    def candidates(self, examples: list[Example]) -> Iterator[list[Candidate]]:
-        with progress(total=len(examples), desc="pictures", delay=3, leave=False) as bar:
-            for start in range(0, len(examples), AT_ONCE):
-                batch = examples[start : start + AT_ONCE]
-                said = self.models.say(batch, SUBJECT)
-                alone = [e for e in batch if not e.article.paragraphs]
-                behind = iter(self.models.say(alone, BACKGROUND))
-                for example, subjects in zip(batch, said):
-                    seen = self.believed(example, grounded(subjects, example))
-                    bar.update()
-                    if example.article.paragraphs:
-                        yield with_quote(seen, self.believed(example, quotable(example)))
-                    else:
-                        yield self.with_background(example, seen, next(behind))
+    def candidates(self, batch: list[Example]) -> Iterator[list[Candidate]]:
+        said = self.models.say(batch, SUBJECT)
+        behind = iter(self.models.say([e for e in batch if not e.article.paragraphs], BACKGROUND))
+        for example, subjects in zip(batch, said):
+            seen = self.believed(example, grounded(subjects, example))
+            if example.article.paragraphs:
+                yield with_quote(seen, self.believed(example, quotable(example)))
+            else:
+                yield self.with_background(example, seen, next(behind))
 
     def believed(self, example: Example, found: list[Sentence], after: str = "") -> list[Sentence]:
         """Those that SigLIP does not doubt, best first. Each score gains log P(it matches).
@@ -123,14 +120,12 @@ class Captioner:
         self, example: Example, seen: list[Sentence], endings: list[Sentence]
     ) -> list[Candidate]:
         """A sentence on the background must be a sure one, and name something new."""
-        sure = [s for s in grounded(endings, example) if s.score >= SURE]
-        found = [Candidate((), "", 2 * LEFT_OUT)]
+        whole = [Sentence(f"{BACKGROUND.lower()} {s.text}", s.score) for s in endings]
+        sure = [s for s in grounded(whole, example) if s.score >= SURE]
+        found = [EMPTY]
         for first in seen:
             new = [s for s in sure if words(s.text)[-1] not in words(first.text)]
-            whole = [
-                Sentence(f"{BACKGROUND} {s.text[0].lower()}{s.text[1:]}", s.score) for s in new
-            ]
-            seconds = self.believed(example, whole[:1], after=first.text)
+            seconds = self.believed(example, new[:1], after=first.text)
             found += [joined(first, second) for second in [*seconds, NOTHING]]
         return found
 
@@ -193,15 +188,14 @@ def stands_alone(text: str) -> bool:
 
 def choose(options: list[list[Candidate]], kept: list[str]) -> list[Record]:
     """An article's captions. None has a sentence of another, or of a kept one."""
-    taken, records = [text for text in kept if text], []
+    taken, records = [text for text in kept if text], list[Record]()
     for start in range(0, len(options), WINDOW):
         window = []
-        for found, own in zip(options[start : start + WINDOW], kept[start:]):
-            used = {p for c in found for p in c.parts if any(p in text for text in taken)}
-            free = [c for c in found if own or used.isdisjoint(c.parts)]
+        for found in options[start : start + WINDOW]:
+            free = [c for c in found if not any(p in text for p in c.parts for text in taken)]
             window.append(sorted(free, key=lambda c: -c.score))
-        for found, choice in zip(window, together(window)):
-            chosen = found.pop(choice)
+        for found, choice, own in zip(window, together(window), kept[start:]):
+            chosen = Candidate((own,), "", 0) if own else found.pop(choice)
             taken += chosen.parts
             listed = [c for c in [chosen, *found] if c.parts]
             shown = [{"caption": " ".join(c.parts), "score": round(c.score, 4)} for c in listed]
@@ -218,7 +212,7 @@ def together(window: list[list[Candidate]]) -> list[int]:
         single[i, : len(found)] = torch.tensor([c.score for c in found])
     for i, j in combinations(range(images), 2):
         for (a, first), (b, second) in product(enumerate(window[i]), enumerate(window[j])):
-            if set(first.parts) & set(second.parts) and len(window[i]) > 1:  # kept ones may agree
+            if set(first.parts) & set(second.parts):
                 pairs[i, j, a, b] = -inf
     return caption_level(single[None], pairs[None], CAPTION_BEAMS)[0].tolist()
 
@@ -305,6 +299,7 @@ class Models:
     def vlm(self) -> tuple[Any, Any]:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
+        notice(f"Loading {self.name}. Its first use downloads it, unless it is a folder.")
         with loading(self.name, "--vlm"):
             model = hub_model(AutoModelForImageTextToText, self.name, dtype=self.dtype)
             processor = from_hub(AutoProcessor.from_pretrained, self.name, do_image_splitting=False)
