@@ -46,6 +46,12 @@ DOUBTED = -5.0  # SigLIP's logit, below which a sentence is left out
 SURE = -3.5  # the least log-probability, by the VLM, of a sentence on the background
 LEFT_OUT = -12.0  # the score of a missing part, which a sentence must beat
 
+NEUTRAL = {
+    **dict.fromkeys(("man", "woman", "lady", "guy"), "person"),
+    **dict.fromkeys(("men", "women", "ladies", "guys"), "people"),
+    **dict.fromkeys(("boy", "girl"), "child"),
+    **dict.fromkeys(("boys", "girls"), "children"),
+}
 PRONOUN = r"(?:he|she|it|they|him|them|his|her|its|their|those|such|both|others?)\b"
 LEANS = re.compile(
     rf"^(?:\S+ ){{0,4}}{PRONOUN}|, {PRONOUN}"  # a pronoun early in the sentence, or after a comma
@@ -149,17 +155,26 @@ def holds(text: str, phrase: str) -> bool:
     return f" {' '.join(words(phrase))} " in f" {' '.join(words(text))} "
 
 
+def neutral(text: str) -> str:
+    """The VLM often mistakes a woman for a man, or the reverse, and SigLIP does not notice."""
+    text = re.sub(r"[\w-]+", lambda word: NEUTRAL.get(word[0], word[0]), text)
+    text = re.sub(r"\ba person and (?:a )?person\b", "two people", text)
+    text = re.sub(r"\ba child and (?:a )?child\b", "two children", text)
+    return re.sub(r"\b(people|children) and \1\b", r"\1", text)
+
+
 def grounded(said: list[Sentence], example: Example) -> list[Sentence]:
     """The VLM's whole sentences, but for any with a name or number that the nearby text lacks."""
     article = example.article
     sides = (islice(data.paragraphs(article, example.position, way), 3) for way in NEARBY)
     known = set(words(" ".join([data.without_captions(article.title, article), *chain(*sides)])))
     found: dict[str, Sentence] = {}
-    for text, score in said:
+    for sentence in said:
+        text = neutral(sentence.text)
         ends = text.endswith(".") and sentences(f"{text} Next") == [text, "Next"]  # unlike "St."
         names = " ".join(word for word in re.findall(r"\w+", text) if not word.islower())
         if ends and words(text) and known.issuperset(words(names)):
-            found.setdefault(text, Sentence(text[0].upper() + text[1:], score))
+            found.setdefault(text, Sentence(text[0].upper() + text[1:], sentence.score))
     return list(found.values())
 
 

@@ -100,6 +100,21 @@ def test_the_vlm_must_finish_its_sentence_and_invent_no_name(said, passes):
 
 
 @pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ("an old man in uniform.", "An old person in uniform."),
+        ("a man and a woman on a man-made lake.", "Two people on a man-made lake."),
+        ("a boy and girl with a woman's dog.", "Two children with a person's dog."),
+        ("men and women with a snowman.", "People with a snowman."),
+    ],
+)
+def test_the_vlm_does_not_guess_at_man_or_woman_but_the_article_may_say(said, expected):
+    quote = "A woman steered the first boat into the harbour."
+    [record] = written(Scripted([(said, -1.0)]), quote, Picture("1"))
+    assert record["generated"] == f"{expected} {quote}"
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "He sailed into the harbour on Friday.",
@@ -305,4 +320,5 @@ def test_the_real_models_see_a_uniform_and_quote_the_sentence_on_it(downloads, t
     write = pretrained.pretrained_system(None, CPU)
     alone, placed = write([article(picture), article(f"{admiral} {GULLS}", picture, TAXES)])
     assert "uniform" in alone["generated"] and "picture" not in alone["generated"]
+    assert not {"man", "woman"} & set(alone["generated"].split())
     assert placed["quoted"] == admiral
