@@ -10,6 +10,8 @@ from itertools import groupby
 from lxml import etree
 from lxml.etree import _Element as Element
 
+from pages.pairing import NUMBERED
+
 MAX_WORD_BYTES = 200_000_000  # unpacked, with its pictures
 MAX_WORD_TEXT_BYTES = 10_000_000  # of XML: some 300 pages
 MAX_WORD_ELEMENTS = 400_000
@@ -65,7 +67,8 @@ def tidy(document: Element, styles: set[str]) -> None:
     for fallback in document.findall(".//{*}Fallback"):  # a text box is given twice
         etree.strip_elements(fallback.getparent(), "{*}Choice")
     for paragraph in list(document.iter("{*}p")):
-        if paragraph.find(".//{*}r") is None and paragraph.getparent() is not None:
+        kept = next(paragraph.iter("{*}blip", "{*}imagedata", "{*}fldChar"), None) is not None
+        if not kept and not text_in(paragraph).strip() and paragraph.getparent() is not None:
             paragraph.getparent().remove(paragraph)
     captions = mark_captions(document, styles)
     etree.strip_tags(document, "{*}fldSimple")  # else a caption loses its number
@@ -86,18 +89,18 @@ def caption_styles(styles: Element) -> set[str]:
 
 
 def mark_captions(document: Element, styles: set[str]) -> list[Element]:
-    """A caption has that style, or stands by a picture with the number of Insert Caption."""
+    """A caption has that style, or stands by a picture with a number, inserted or typed."""
     captions = []
     for paragraph in list(document.iter("{*}p")):
         fields = [code.text or "" for code in paragraph.iterfind("{*}r/{*}instrText")]
         fields += [value(field, "instr") for field in paragraph.iterfind("{*}fldSimple")]
-        numbered = re.search(r"\bSEQ\b", "".join(fields)) and (
+        typed = NUMBERED.match("".join(t.text or "" for t in paragraph.iterfind("{*}r/{*}t")))
+        numbered = (re.search(r"\bSEQ\b", "".join(fields)) or typed) and (
             in_box(paragraph) or any(map(has_picture, around(paragraph)))
         )
         if numbered or value(paragraph.find("{*}pPr/{*}pStyle"), "val") in styles:
-            text = "".join(paragraph.itertext("{*}t"))
             tables = [e for e in around(paragraph) if e.tag.endswith("}tbl") and not has_picture(e)]
-            if not (tables and OF_NO_PICTURE.match(text)):
+            if not (tables and OF_NO_PICTURE.match(text_in(paragraph))):
                 w = paragraph.tag.removesuffix("p")
                 etree.strip_elements(paragraph, "{*}pStyle")
                 paragraph.insert(0, settings := paragraph.makeelement(f"{w}pPr"))
@@ -160,6 +163,10 @@ def around(paragraph: Element) -> list[Element]:
 
 def has_picture(element: Element) -> bool:
     return next(element.iter("{*}blip", "{*}imagedata"), None) is not None
+
+
+def text_in(paragraph: Element) -> str:
+    return "".join(paragraph.itertext("{*}t"))
 
 
 def in_box(paragraph: Element) -> bool:

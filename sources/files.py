@@ -28,9 +28,12 @@ UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
 CODE_PAGES += ["cp932", "gb18030", "big5", "cp949"]
 # How archives, workbooks and databases begin.
-PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
-PACKED += (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a")
-PACKED += (b"SQLite format 3\0", b"\x89HDF")
+PACKED = (
+    *(b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"),
+    *(b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a"),
+    *(b"SQLite format 3\0", b"\x89HDF"),
+)
+UNPACK = "save it as CSV or .xlsx, or unpack it and give the folder"
 SPLIT_NAMES = {
     "train": ("train", "training", "restval"),
     "val": ("val", "valid", "validation", "dev"),
@@ -51,10 +54,7 @@ def read_text(path: Path, encoding: str | None = NO_FLAG) -> str:
     with path.open("rb") as file:
         head = file.read(262)
     if head.startswith(PACKED) or head.endswith(b"\0ustar"):  # the latter is a tar file
-        raise UserError(
-            f"{path} is a workbook, a database or an archive; save it as CSV or .xlsx, or unpack "
-            "it and give the folder"
-        )
+        raise UserError(f"{path} is a workbook, a database or an archive; {UNPACK}")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 10**9} GB; use a part of it")
     text, _ = decoded(path.read_bytes(), path, encoding)
@@ -88,6 +88,8 @@ def decoded(
     except LookupError as error:
         raise UserError(f"{encoding!r} is not an encoding; try utf-8 or cp1252") from error
     except UnicodeError as error:
+        if b"\0" in data[:1000] and encoding == "utf-8":
+            raise UserError(f"{name} is not a text file; {UNPACK}") from error
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise UserError(f"{name}, line {line}: not {encoding} text; {cure}") from error
     if declared and "\ufffd" in text:

@@ -141,6 +141,7 @@ def split_by_folder(rows: list[Row], table: Path) -> list[Row]:
     is_hub = bool(metadata_files(table)) if table.is_dir() else table.name in METADATA
     home = image_home(table).resolve().name if is_hub else ""
     names = {name: split for split, spellings in SPLIT_NAMES.items() for name in spellings}
+    names |= dict.fromkeys(("eval", "evaluation"), "test") if is_hub else {}  # as it reads them
     folders = (f"{home}/{row.image}".lower().split("/")[-2::-1] for row in rows)
     splits = [next((names[name] for name in each if name in names), "") for each in folders]
     found = set(splits) - {""}

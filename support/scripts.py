@@ -14,6 +14,7 @@ UNSPACED = (
     *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "TAI ", "NEW TAI", "JAVANESE", "BALINESE"),
 )
 KNOWN_TO_METEOR = ("LATIN", "CYRILLIC")
+MAX_LONE_WIDTH = 4  # of a text with no space at all, which then is more than one word
 MAX_MEAN_WIDTH = 7  # of real words: 3.5 Chinese characters, or 7 Thai letters
 
 
@@ -48,6 +49,8 @@ def is_unspaced(text: str) -> bool:
 
 def is_unsplit(text: str) -> bool:
     widths = [sum(width(char, UNSPACED) for char in word) for word in words(text)]
+    if " " not in text.strip() and sum(widths) > MAX_LONE_WIDTH:
+        return True
     return any(widths) and fmean(filter(None, widths)) > MAX_MEAN_WIDTH
 
 

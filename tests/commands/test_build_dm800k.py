@@ -3,7 +3,7 @@ import subprocess
 import sys
 import time
 from functools import partial
-from os.path import isfile
+from os.path import dirname, isfile
 
 import pytest
 from serving import Handler, jpeg, serve
@@ -112,6 +112,12 @@ def test_mistakes(downloads, tmp_path):
     with pytest.raises(UserError, match="no usable page.*not a Daily Mail article"):
         records(downloads, "--overwrite")
     assert len(Corpus(tmp_path / "corpus")) == 2
+
+
+def test_the_build_imports_no_room():
+    code = "import sys, build_dm800k; print('pages' in sys.modules)"
+    root = dirname(build_dm800k.__file__)
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root).strip() == b"False"
 
 
 def test_this_machine_is_skipped_and_counted(tmp_path, capsys):

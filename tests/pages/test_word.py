@@ -75,7 +75,7 @@ TABLE = f"<w:tbl><w:tr><w:tc>{paragraph(run('12'))}</w:tc></w:tr></w:tbl>"
     ("body", "numbers"),
     [
         (ONE + caption(1) + TWO + caption(2), [1, 2]),
-        (caption(1) + "<w:p/>" + ONE + caption(2) + TWO, [1, 2]),
+        (caption(1) + "<w:p/>" + paragraph(run(" ")) + ONE + caption(2) + TWO, [1, 2]),
         (caption(1) + ONE + TEXT + TWO + caption(2), [1, 2]),
         (ONE + caption(1, style="Normal") + TWO, [1, None]),
         (ONE + caption(2, settings="<w:keepNext/>") + TWO, [None, 2]),
@@ -91,6 +91,12 @@ def test_each_caption_goes_to_its_picture_with_its_number(tmp_path, body, number
     assert article.title == "Ferry" and article.paragraphs.count(FIRST) == body.count(FIRST) + 2
     expected = [f"Figure {n} Boats" if n else "" for n in numbers]
     assert [picture.caption for picture in article.pictures] == expected
+
+
+def test_typed_captions_above_their_pictures(tmp_path):
+    first, second = (paragraph(run(f"Figure {n}: Boats")) for n in (1, 2))
+    pictures = read_word(tmp_path, TEXT + first + ONE + second + TWO + TEXT).pictures
+    assert [picture.caption for picture in pictures] == ["Figure 1: Boats", "Figure 2: Boats"]
 
 
 def test_an_embedded_picture_goes_by_its_number(tmp_path):

@@ -106,6 +106,7 @@ HINDI = ["एक लाल नाव किनारे खड़ी है", "�
     [
         (UNSPLIT, CHINESE, "no spaces"),
         (CHINESE, UNSPLIT, "no spaces"),
+        (["红船，靠岸。", "一只猫"], ["红船，靠岸。", "一只猫"], "no spaces"),
         (THAI, THAI, "no spaces"),
         (HINDI, HINDI, "damages"),
     ],

@@ -95,6 +95,7 @@ def test_every_way_of_saving_gives_the_same_corpus(tmp_path, table, way):
         (CLEAN.replace(".png", ".jpg"), "no usable image"),
         (b"PK\x03\x04", "is a workbook"),
         (tarfile.TarInfo("1.jpg").tobuf(), "unpack"),
+        (bytes(range(256)), "not a text file"),
         (JSON_LINES[:-3], "line 2: not valid JSON"),
         (JSON_LINES + "3", "line 3: not a JSON object"),
         ('{"image": "2.png", "caption": ["a", "b"]}', "not one string"),

@@ -134,14 +134,15 @@ def test_a_cameras_suffix_is_known_and_a_skipped_file_is_named(tmp_path, capsys)
     ],
 )
 def test_a_folder_for_each_split(tmp_path, name, content):
-    for folder, colour in [("test", "red"), ("train", "blue"), ("validation", "green")]:
+    held_out = "test" if name == "a.txt" else "eval"
+    for folder, colour in [(held_out, "red"), ("train", "blue"), ("validation", "green")]:
         save_image(tmp_path / "set/data" / folder / "a.png", colour)
-        (tmp_path / "set/data" / folder / name).write_text(content % folder)
+        (tmp_path / "set/data" / folder / name).write_text(content % colour)
     found = [(a.split, *a.pictures) for a in prepared(tmp_path / "out", "table", tmp_path / "set")]
     assert [(split, p.path, p.caption) for split, p in found] == [
-        ("test", "images/a.png", "In test."),
-        ("train", "images/2/a.png", "In train."),
-        ("val", "images/3/a.png", "In validation."),
+        ("test", "images/a.png", "In red."),
+        ("train", "images/2/a.png", "In blue."),
+        ("val", "images/3/a.png", "In green."),
     ]
     if name != "a.txt":
         (alone,) = prepared(tmp_path / "alone", "table", tmp_path / "set/data/validation" / name)
