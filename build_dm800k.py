@@ -45,7 +45,7 @@ def main(argv: list[str] | None = None) -> None:
         lists = dailymail.find_url_lists(args.downloads, args.url_lists)
         articles = split(pages, dailymail.read_splits(lists, args.encoding), left_out)
         # 4. Download the images.
-        collect.add_articles(writer, articles, args.downloads, images, policy, keep_splits=True)
+        collect.add_articles(writer, articles, args.downloads, images, policy)
         if not writer.pictures:
             raise UserError(
                 f"no usable page in {args.downloads}: {', '.join(left_out.lines())}; "

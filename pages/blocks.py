@@ -85,10 +85,9 @@ class Walker:
         if linked and caption.text and last and last.teaser:
             caption = Caption()  # the headline of another story
         above_table = element.xpath("following-sibling::*[1][self::table]")
-        if names(element)[:2] == ["code", "block"] or (
-            above_table and caption.text.startswith("Table")
-        ):
-            caption = Caption()  # of a table or a listing
+        of_table = above_table and caption.text.startswith("Table")
+        if of_table or names(element)[:2] == ["code", "block"]:
+            caption = Caption()
         self.items[-1].append(caption)
         self.contexts.append(frozenset({"settled"}))
 

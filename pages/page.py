@@ -16,7 +16,7 @@ from sources.collect import is_embedded, unpack, with_pictures
 from sources.files import Skipped
 from sources.user_files import PAGE_SUFFIXES, scratch
 from support.console import UserError, notice, printable
-from support.corpus import Article, CorpusWriter, split_by_hash
+from support.corpus import Article, CorpusWriter
 from support.download import Policy
 
 
@@ -33,7 +33,7 @@ def parse_page(path: Path, encoding: str | None) -> Article:
     base = base_address(root)
     title, body = find_body(root)
     name = collect.page_id(Path(path.stem))
-    article = Article(name, split_by_hash(name), title, read_blocks(body))
+    article = Article(name, "test", title, read_blocks(body))
     return with_pictures(article, lambda picture: locate(picture, path, base))
 
 
@@ -62,7 +62,7 @@ def build(
         for name, article in collect.read_pages(pages, read, skipped):
             bare.extend(pages[name].name for picture in article.pictures if not picture.caption)
             if article.pictures:
-                yield replace(article, id=name, split=split_by_hash(name))
+                yield replace(article, id=name, split="")  # which the writer chooses
             else:
                 skipped.add("no picture", pages[name])
 

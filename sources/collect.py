@@ -121,11 +121,8 @@ def add_articles(
     folder: Path,
     images: bool = True,
     policy: Policy | None = None,
-    keep_splits: bool = False,
 ) -> None:
     """Write the articles with their pictures' files. Local files must lie within `folder`."""
-    if not keep_splits:  # pages come with none, so the writer chooses
-        articles = (replace(article, split="") for article in articles)
     store = PictureStore(writer, folder.resolve())
     if not images:
         for article in articles:

@@ -3,7 +3,8 @@ import subprocess
 import sys
 import time
 from functools import partial
-from os.path import dirname, isfile
+from os.path import isfile
+from pathlib import Path
 
 import pytest
 from serving import Handler, jpeg, serve
@@ -116,7 +117,7 @@ def test_mistakes(downloads, tmp_path):
 
 def test_the_build_imports_no_room():
     code = "import sys, build_dm800k; print('pages' in sys.modules)"
-    root = dirname(build_dm800k.__file__)
+    root = Path(build_dm800k.__file__).parent
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root).strip() == b"False"
 
 

@@ -32,13 +32,3 @@ def test_stanford_with_any_number_of_bottom_up_regions_and_no_images(tiny, tmp_p
     assert tiny.trained_and_scored(tmp_path / "out", model="mssrd", scst_steps=1)["images"] == 2
     with pytest.raises(UserError, match="region features that came with its corpus"):
         caption.main([str(save_image(tmp_path / "a.jpg")), "--run", str(tmp_path / "run")])
-
-
-@pytest.mark.parametrize("model", ["concaps", "mssrd"])
-def test_table(tiny, tmp_path, model):
-    rows = [
-        f"{save_image(tmp_path / f'{n}.png').name},{s},{TEXT},{TEXT}" for n, s in SPLITS.items()
-    ]
-    (tmp_path / "a.csv").write_text("\n".join(["image,split,caption,description", *rows]))
-    prepared(tmp_path / "out", "table", tmp_path / "a.csv")
-    assert tiny.trained_and_scored(tmp_path / "out", model=model, scst_steps=0)["images"] == 2

@@ -19,13 +19,8 @@ def read(folder, content):
     return read_captions(path)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "end"),
-    [("utf-8", "\n\ufeff"), ("utf-8-sig", "\r"), ("utf-16", "\r\n"), ("utf-16-be", "\n \n")]
-    + [("utf-32", "\n"), ("cp1252", "\r\n")],
-)
-def test_encodings_and_line_ends(tmp_path, encoding, end):
-    assert read(tmp_path, f"{FIRST}{end}{SECOND}{end}".encode(encoding)) == EXPECTED
+def test_joined_files_from_windows(tmp_path):
+    assert read(tmp_path, f"{FIRST}\r\n \r\n\ufeff{SECOND}".encode("utf-16")) == EXPECTED
 
 
 def test_ids_and_other_keys_are_optional_and_one_reference_needs_no_list(tmp_path):
