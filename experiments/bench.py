@@ -1,7 +1,7 @@
 """Time our searches beside their peers, and the `paper` preset's training step.
 
 Weights and inputs are random, in the real shapes, so nothing is downloaded. On a GPU, both sides
-of a race run under AMP.
+of a race run under AMP. Neither is compiled: --compile is for the training step alone.
 """
 
 import json
