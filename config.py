@@ -80,6 +80,7 @@ class Preparing:
     short_share: float = setting(0.0, "write nothing as short as this share of the texts", below=1)
     first_stage: str = for_mssrd("", "a trained run, frozen, whose output is re-decoded")
     drafts: str = for_mssrd("", 'any system\'s texts to re-decode: {"id", "generated"} lines')
+    encoding: str = for_mssrd("", "of that file, if it is not Unicode")
     target: str = for_paragraphs(
         "",
         "the text to learn (default: the description, or what the drafts are drafts of)",

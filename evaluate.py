@@ -203,8 +203,8 @@ def about(corpus: Corpus, split: str, shuffle: str | None) -> dict[str, Any]:
 def score(args: argparse.Namespace) -> Outcome:
     if args.references and not args.captions:
         raise UserError("--references goes with --captions; add that, or leave this out")
-    if args.encoding and not args.captions:
-        raise UserError("--encoding goes with --captions; add that, or leave this out")
+    if args.encoding and not (args.captions or args.drafts):
+        raise UserError("--encoding goes with --captions or --drafts; add one, or leave this out")
     if args.out:
         check_writable(args.out)
     with within_memory("use --device cpu, or a smaller --beam"):

@@ -59,7 +59,7 @@ class DraftsFile:
 
     @cached_property
     def listed(self) -> dict[str, str]:
-        return read_drafts(Path(self.config.drafts))
+        return read_drafts(Path(self.config.drafts), self.config.encoding or None)
 
     def look_up(self, example: Example) -> str:
         path, alone = example.picture.path, len(example.article.pictures) == 1

@@ -61,7 +61,6 @@ def evaluation_parser() -> Parser:
     add("--shuffle", choices=("pictures", "texts"), help="a control: deal these to other examples")
     add("--judges", type=Path, nargs="+", metavar="RUN", help="of coherence; also with --captions")
     add("--ner", dest="tagger", metavar="NAME", help="spaCy pipeline or hub tagger")
-    add("--encoding", metavar="NAME", help="of those two files, if not Unicode")
     add("--out", type=Path, metavar="DIR", help="for results and report (default: RUN/SPLIT)")
     add("--show", type=at_least(0), default=3, metavar="N", help="sample articles")
     add_decoding_flags(parser)
@@ -84,7 +83,6 @@ def caption_parser() -> Parser:
     add("--report", type=Path, metavar="FILE", help="also write a page that shows how it decided")
     add("--fetch", action="store_true", help="download the articles' remote pictures")
     add_allow_private(parser)
-    add("--encoding", metavar="NAME", help="of the pages, texts and tables, if not Unicode")
     tables = parser.add_argument_group("Tables")
     for field in CAPTION_COLUMNS:
         tables.add_argument(f"--{field}-column", metavar="HEADER", help="if it is not recognised")
@@ -100,6 +98,7 @@ def add_decoding_flags(
     add("--run", type=Path, metavar="RUN", help=f"a folder, or latest (default: {unnamed})")
     add("--vlm", metavar="NAME", help="the pretrained captioner's model: a hub name or folder")
     add("--decode", choices=("greedy", "beam", "two-level"), help="ConCaps (default: two-level)")
+    add("--encoding", metavar="NAME", help="of the text files that you give, if not Unicode")
     add_device(parser)
     add_compile(parser)
     add("--json", action="store_true", help="print one JSON value and nothing else")
@@ -152,6 +151,8 @@ def numbers(text: str) -> tuple[float, ...]:
 def given(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that the command line named."""
     values = {each.name: getattr(args, each.name, None) for each in fields(Config)}
+    if values["drafts"] is None:  # then --encoding is of the command's other files
+        del values["encoding"]
     return {name: value for name, value in values.items() if value is not None}
 
 

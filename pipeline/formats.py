@@ -17,7 +17,7 @@ IMPLIED: dict[str, Any] = {
     "redecoder": "paper",
     "selection_scale": 0.2,
     "scst_epsilon": 1e-8,
-    **dict.fromkeys(("first_stage", "drafts", "target"), ""),
+    **dict.fromkeys(("first_stage", "drafts", "encoding", "target"), ""),
     **dict.fromkeys(("cpu_amp", "amp_all", "clip_each", "scst_decay", "drop_unused"), False),
     **dict.fromkeys(("add_words", "split_endings", "end_soon", "compare_words"), False),
     **dict.fromkeys(("min_tokens", "image_grid", "span", "retrieve"), 0),

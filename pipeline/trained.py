@@ -45,7 +45,7 @@ def untrained_system(name: str, write: Callable, config: Config, device: torch.d
 def load_captioner(run: Run, device: torch.device, **decoding: Any) -> Captioner:
     """The run's best checkpoint. `decoding` overrides settings that no weight depends on."""
     best = run.load("best.pt")
-    replaced = dict.fromkeys(STAGE_0, "") if decoding.keys() & STAGE_0 else {}
+    replaced = dict.fromkeys((*STAGE_0, "encoding"), "") if decoding.keys() & STAGE_0 else {}
     config = replace(best["config"], **replaced | decoding)
     notice(f"Run {run.folder}: {config.model}, preset {config.preset}, best step {best['step']:,}.")
     refuse_foreign(config.model, decoding)

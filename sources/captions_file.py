@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sources.annotations import json_values
-from sources.files import NO_FLAG, image_id, read_text, spelled
+from sources.files import image_id, read_text, spelled
 from sources.table import read_rows
 from support.console import UserError, notice
 from support.sentences import has_words
@@ -92,7 +92,7 @@ def read_placed(path: Path, encoding: str | None = None) -> dict[str, tuple[str,
     return found
 
 
-def read_drafts(path: Path, encoding: str | None = NO_FLAG) -> dict[str, str]:
+def read_drafts(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Texts to re-decode, by `id` and by `image`. What our commands write will do, and COCO's."""
     cure = 'write one object for each image, like {"id": "images/dog.jpg", "generated": "A dog."}'
     named: dict[str, dict[str, str]] = {"id": {}, "image_id": {}, "image": {}}

@@ -114,3 +114,11 @@ def test_a_mistake_leaves_no_run(tiny, tmp_path, settings, cause):
     with pytest.raises(UserError, match=cause):
         tiny.train(tmp_path / "run", **{"model": "mssrd"} | settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_drafts_are_read_in_the_encoding_that_is_named(tiny, tmp_path):
+    ids = [record["id"] for record in written(tiny.mssrd_run)]
+    lines = (json.dumps({"id": name, "generated": "Łódź."}, ensure_ascii=False) for name in ids)
+    (file := tmp_path / "drafts.jsonl").write_text("\n".join(lines), "cp1250")
+    records = written(tiny.mssrd_run, "--drafts", file, "--encoding", "cp1250")
+    assert {record["stages"][0] for record in records} == {"Łódź."}
