@@ -20,7 +20,8 @@ from support.console import (
     quoted,
     run_command,
 )
-from support.corpus import SPLITS, Article, Corpus, protect_inputs, write_corpus
+from support.corpus import SPLITS, Article, Corpus
+from support.corpus_writer import protect_inputs, write_corpus
 from support.download import Policy
 from support.tally import Tally
 

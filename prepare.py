@@ -16,7 +16,8 @@ from support.console import (
     quoted,
     run_command,
 )
-from support.corpus import SPLITS, Corpus, CorpusWriter, image_keys, protect_inputs, write_corpus
+from support.corpus import SPLITS, Corpus, image_keys
+from support.corpus_writer import CorpusWriter, protect_inputs, write_corpus
 
 TABLE_FIELDS = {
     "image": "the image's path or address",

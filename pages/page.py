@@ -16,7 +16,8 @@ from sources.collect import is_embedded, unpack, with_pictures
 from sources.files import Skipped
 from sources.user_files import PAGE_SUFFIXES, scratch
 from support.console import UserError, notice, printable
-from support.corpus import Article, CorpusWriter
+from support.corpus import Article
+from support.corpus_writer import CorpusWriter
 from support.download import Policy
 
 

@@ -14,7 +14,6 @@ from config import Config
 from pipeline.examples import Example, fault, target_of
 from pipeline.runs import Run
 from pipeline.trained import load_captioner
-from sources.captions_file import read_drafts
 from support.console import UserError
 from support.corpus import Corpus
 
@@ -59,6 +58,8 @@ class DraftsFile:
 
     @cached_property
     def listed(self) -> dict[str, str]:
+        from sources.captions_file import read_drafts  # late: training needs no table readers
+
         return read_drafts(Path(self.config.drafts), self.config.encoding or None)
 
     def look_up(self, example: Example) -> str:

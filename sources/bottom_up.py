@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from support.console import UserError, notice, progress
-from support.corpus import CorpusWriter
+from support.corpus_writer import CorpusWriter
 
 TSV_COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 MAX_LINE_BYTES = 200_000_000  # 100 regions of 2048 values take 1.1 MB

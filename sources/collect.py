@@ -20,7 +20,8 @@ from urllib.parse import unquote
 
 from sources.files import IMAGE_SUFFIXES, ImageFolder, Skipped, notice_skipped
 from support.console import UserError, notice, progress
-from support.corpus import Article, CorpusWriter, Picture
+from support.corpus import Article, Picture
+from support.corpus_writer import CorpusWriter
 from support.download import Policy, download, file_name, stop_if_down
 from support.tally import Tally
 

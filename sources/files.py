@@ -16,7 +16,8 @@ from typing import Any
 import chardet
 
 from support.console import UserError, notice, printable
-from support.corpus import ARTICLES, CorpusWriter
+from support.corpus import ARTICLES
+from support.corpus_writer import CorpusWriter
 from support.images import BadImage, load_image
 from support.json_lines import blame
 from support.tally import Tally

@@ -12,7 +12,8 @@ from typing import Any
 
 from sources.files import ImageFolder, read_json, split_named
 from support.console import UserError, notice, progress
-from support.corpus import Article, CorpusWriter, Picture
+from support.corpus import Article, Picture
+from support.corpus_writer import CorpusWriter
 from support.tally import Tally
 
 ARTICLE_FILES = ("captioning_dataset.json", "article_caption.json", "article+caption.json")

@@ -15,7 +15,8 @@ import numpy as np
 
 from sources.files import ImageFolder, split_named
 from support.console import UserError, notice, progress
-from support.corpus import Article, CorpusWriter, Picture
+from support.corpus import Article, Picture
+from support.corpus_writer import CorpusWriter
 from support.tally import Tally
 
 DATABASE = "nytimes"

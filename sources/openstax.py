@@ -15,7 +15,8 @@ from pathlib import Path
 from lxml import etree
 
 from support.console import UserError, notice, progress
-from support.corpus import Article, CorpusWriter, Picture
+from support.corpus import Article, Picture
+from support.corpus_writer import CorpusWriter
 from support.images import BadImage, load_image
 from support.tally import Tally
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from sources import bottom_up
 from sources.files import ImageFolder, read_json
 from support.console import UserError, notice, progress
-from support.corpus import SPLITS, Article, CorpusWriter, Picture
+from support.corpus import SPLITS, Article, Picture
+from support.corpus_writer import CorpusWriter
 
 PARAGRAPHS = "paragraphs_v1.json"
 

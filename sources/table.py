@@ -42,7 +42,8 @@ from sources.sheets import (
     simplify,
 )
 from support.console import UserError, notice, printable, progress
-from support.corpus import Article, CorpusWriter, Picture, notice_outside
+from support.corpus import Article, Picture, notice_outside
+from support.corpus_writer import CorpusWriter
 
 MAX_ID_CHARACTERS = 300
 MISSING = re.compile(  # how spreadsheets, pandas, R and databases write an empty cell

@@ -11,7 +11,8 @@ from random import Random
 
 from sources.toy_pictures import COLOURS, HATS, SCENERIES, Scene, paint
 from support.console import notice, progress
-from support.corpus import Article, Corpus, CorpusWriter, Picture, write_corpus
+from support.corpus import Article, Corpus, Picture
+from support.corpus_writer import CorpusWriter, write_corpus
 
 TOY = Path("corpora/toy")
 ARTICLES = 900

@@ -17,7 +17,8 @@ from PIL import Image, ImageDraw
 from sources import toy
 from sources.toy_pictures import COLOURS, FINE, SIZE, Pen, strokes
 from support.console import notice, progress
-from support.corpus import Article, Box, CorpusWriter, Picture, write_corpus
+from support.corpus import Article, Box, Picture
+from support.corpus_writer import CorpusWriter, write_corpus
 from support.rooms import paper_of
 
 SHOP = Path("corpora/toy-shop")

@@ -17,7 +17,8 @@ from encoders import Encoded
 from mssrd import MSSRD, ReDecoder
 from pipeline.flags import flags
 from sources import toy
-from support.corpus import Corpus, write_corpus
+from support.corpus import Corpus
+from support.corpus_writer import write_corpus
 from support.tensors import Context, pad_rows
 from support.vocabulary import Tokens, Words
 

@@ -17,7 +17,12 @@ from pipeline.flags import flags
 from sources import openstax
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), ROOT / "teaching/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *ROOT.glob("docs/**/*.md"),
+    ROOT / "teaching/README.md",
+]
 SLIDE = 36  # lines
 PLACES = {
     "concaps": [f"ConCaps eq. {n}" for n in range(1, 14)] + ["ConCaps §3.5", "ConCaps Fig. 3"],
@@ -57,7 +62,7 @@ def test_the_walk_through_a_step_names_functions_that_exist():
 
 
 def test_the_source_names_only_pages_that_exist():
-    files = [*ROOT.glob("*.py"), *ROOT.glob("[!.]*/*.py"), *ROOT.glob("sources/web/*.py")]
+    files = [*ROOT.glob("*.py"), *ROOT.glob("[!.]*/*.py")]
     named = {page for f in files for page in re.findall(r"docs/\w+\.md", f.read_text("utf-8"))}
     assert named and [page for page in named if not (ROOT / page).exists()] == []
 

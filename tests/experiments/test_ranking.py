@@ -14,7 +14,8 @@ from experiments import ranking
 from experiments.ranking_scores import ASPECTS, alpha, mean_rank
 from pipeline.concaps import Captioner
 from support.console import UserError
-from support.corpus import Corpus, write_corpus
+from support.corpus import Corpus
+from support.corpus_writer import write_corpus
 
 MARKUP = '</script><img src=x onerror="document.title=1"> &amp; {{ 7*7 }}'
 NAN = float("nan")

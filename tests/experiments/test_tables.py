@@ -16,7 +16,8 @@ from experiments.rows import System
 from pipeline.bootstrap import paired_interval
 from pipeline.flags import flags
 from support.console import UserError
-from support.corpus import Article, Corpus, write_corpus
+from support.corpus import Article, Corpus
+from support.corpus_writer import write_corpus
 from support.device import CPU
 
 

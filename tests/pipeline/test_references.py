@@ -17,7 +17,8 @@ from pipeline.examples import select
 from pipeline.features import PictureFeatures
 from support.cache import Cache
 from support.console import UserError
-from support.corpus import Article, Corpus, Picture, write_corpus
+from support.corpus import Article, Corpus, Picture
+from support.corpus_writer import write_corpus
 from support.device import CPU
 
 pytestmark = pytest.mark.usefixtures("no_java")

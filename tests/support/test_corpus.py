@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from support import corpus
 from support.console import UserError
-from support.corpus import ARTICLES, Article, Corpus, Picture, split_by_hash, write_corpus
+from support.corpus import ARTICLES, Article, Corpus, Picture, split_by_hash
+from support.corpus_writer import write_corpus
 from support.manifest import MANIFEST
 
 PICTURE = Picture("images/é 1.jpg", "A pier.", "Gulls.", "Oda", "u", ((1, 2, 3, 4),), (), "f.npz")
@@ -93,7 +94,8 @@ def test_a_broken_line_is_named(tmp_path, line, cause):
     ids=["empty", "cp1252", "utf-16", "long"],
 )
 def test_an_unreadable_file(tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(corpus, "MAX_LINE_BYTES", 1000)
+    for module in ("corpus", "corpus_writer"):
+        monkeypatch.setattr(f"support.{module}.MAX_LINE_BYTES", 1000)
     with pytest.raises(UserError, match=cause):
         read(tmp_path, content)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sources import toy_shop
-from support.corpus import write_corpus
+from support.corpus_writer import write_corpus
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = {"concaps": "teaching", "mssrd": "."}  # and the folder that each starts in
