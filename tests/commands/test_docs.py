@@ -2,26 +2,21 @@
 
 import ast
 import importlib
-import json
 import re
 import shlex
-import shutil
-import subprocess
 from functools import reduce
 from pathlib import Path
 
 import pytest
-from building import save_image
 
-from pipeline.flags import flags
-from sources import openstax
+import caption
 
 ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
     *ROOT.glob("docs/**/*.md"),
-    ROOT / "teaching/README.md",
+    *ROOT.glob("teaching/*.md"),
 ]
 SLIDE = 36  # lines
 PLACES = {
@@ -71,65 +66,15 @@ def test_the_source_names_only_pages_that_exist():
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
+        if "teaching/" in path and not (ROOT / "teaching").exists():
+            continue  # the core's tests pass without that room
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def readme_commands():
-    """Each as its words, with `make demo` as the commands that it runs."""
-    blocks = re.findall(r"```sh\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)
-    for words in (shlex.split(line, comments=True) for line in "".join(blocks).splitlines()):
-        if words[0] == "make":
-            dry = ["make", "--dry-run", "--no-print-directory", "--old-file=setup", *words[1:]]
-            lines = subprocess.check_output(dry, cwd=ROOT, text=True).splitlines()
-            yield from (shlex.split(re.sub(r"^\w+=\w+ ", "", line)) for line in lines)
-        else:
-            yield words
-
-
-@pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
-def test_the_readmes_commands_run_at_a_small_size(tiny, tmp_path, monkeypatch, capsys):
-    commands = [words[1:] for words in readme_commands() if words[1].endswith(".py")]
-    others = {" ".join(words[1:3]) for words in readme_commands() if words[1:] not in commands}
-    assert others == {"install -r", "-m spacy", "-m pytest"}  # .ci/run does these
-
-    book = tmp_path / "books/osbooks-sea"
-    save_image(book / "media/boat.png")
-    figure = (
-        '<figure><media><image src="../../media/boat.png"/></media><caption>{}</caption></figure>'
-    )
-    for n in range(8):
-        (book / f"modules/m{n}").mkdir(parents=True)
-        (book / f"modules/m{n}/index.cnxml").write_text(
-            '<document xmlns="http://cnx.rice.edu/cnxml"><title>Harbours</title><content><para>'
-            f"Boats sail far.</para>{figure.format('A boat in Oslo.')}</content></document>"
-        )
-    (tmp_path / "my-article.html").write_text(
-        '<h1>Boats</h1><p>They sail far.</p><img src="books/osbooks-sea/media/boat.png">'
-    )
-    for name in ("toy", "toy-shop"):
-        shutil.copytree(tiny.corpus, tmp_path / "corpora" / name)
-    monkeypatch.setattr(openstax, "fetch", lambda _: book)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
-
-    said = []
-    for script, *words in commands:
-        if script == "train.py":
-            warm = {"text_model": tiny.bart, "layers": 2} if "warm" in words else {}
-            words += flags(tiny.settings(steps=2, device="cpu", **warm))
-        capsys.readouterr()
-        importlib.import_module(Path(script).stem).main(words)
-        said.append(capsys.readouterr().out)
-    assert (
-        Path(said[1].split()[-1]).read_text("utf-8").startswith("<!")
-    )  # the demo names its report
-    assert json.loads(Path("runs/concaps-warm-1/config.json").read_text())["warm_start"]
-    assert "boat.png\n    " in said[-1] and "<figcaption>" in Path("copy.html").read_text()
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("paper", PLACES)
 def test_the_exercises_run_and_leave_the_runs_own_results_alone(paper, tiny, tmp_path, monkeypatch):
     page = (ROOT / f"docs/{paper}.md").read_text("utf-8").split("## Exercises")[1].split("\n## ")[0]
@@ -147,3 +92,33 @@ def test_the_exercises_run_and_leave_the_runs_own_results_alone(paper, tiny, tmp
         results = results or {file: file.read_bytes() for file in Path().glob("runs/*/val/*")}
     assert results and all(file.read_bytes() == was for file, was in results.items())
     assert len(list(Path().glob("runs/*/exercise-1/report.html"))) == 1
+
+
+def readme_commands(*scripts):
+    blocks = re.findall(r"```sh\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)
+    lines = (shlex.split(line, comments=True) for line in "".join(blocks).splitlines())
+    return [words[1:] for words in lines if words[0] == "python" and words[1] in scripts]
+
+
+def test_the_readmes_training_runs_at_a_small_size(tiny, tmp_path, monkeypatch, capsys, no_java):
+    monkeypatch.chdir(tmp_path)
+    for script, *words in readme_commands("train.py", "evaluate.py"):
+        words += tiny.flags(steps=2) if script == "train.py" else []
+        words += ["--scst-steps", "1"] if "mssrd" in words else []
+        importlib.import_module(Path(script).stem).main(words)
+    assert Path(capsys.readouterr().out.split()[-1]).read_text("utf-8").startswith("<!")
+    assert len(list(Path().glob("runs/*/test/report.html"))) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not all((ROOT / r).exists() for r in ("beyond", "pages")), reason="needs rooms")
+def test_the_readmes_real_captions(downloads, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("my-article.html").write_text(
+        '<h1>Computing</h1><p>Grace Hopper was an admiral.</p><img src="grace_hopper.jpg">'
+    )
+    [(_, code)] = readme_commands("-c")
+    exec(code)
+    for _, *words in readme_commands("caption.py"):
+        caption.main(words)
+    assert "uniform" in capsys.readouterr().out and "<figcaption>" in Path("copy.html").read_text()
