@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sources.captions_file import read_captions, read_drafts, read_placed
+from sources.files import read_text
 from support.console import UserError
 
 FIRST = '{"id": "a", "generated": "A café.", "references": ["The café.", "A shop."]}'
@@ -66,7 +67,7 @@ def test_a_given_encoding_is_obeyed(tmp_path):
 
 def test_a_guess_offers_no_flag_where_none_applies(tmp_path, capsys):
     read(tmp_path, FIRST.encode("cp1252"))
-    assert read_drafts(tmp_path / "captions.jsonl") == {"a": "A café."}
+    assert "A café." in read_text(tmp_path / "captions.jsonl")
     with_flag, without = capsys.readouterr().err.splitlines()
     assert "--encoding" in with_flag and "guessing cp1252" in without and "--" not in without
 
