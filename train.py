@@ -187,7 +187,7 @@ def train_judges(args: argparse.Namespace, config: Config, device: torch.device)
 def start(args: argparse.Namespace) -> Path | None:
     """Train as the flags say. Under torchrun, only the first process gets the run's folder."""
     wanted = opening.settings(args)
-    wanted = judges.settings_of_first(wanted) if args.judges else wanted
+    wanted = judges.settings_of_first(wanted, args.resume) if args.judges else wanted
     if not args.resume:
         refuse_foreign(wanted.get("model", "concaps"), [name for name in wanted if wanted[name]])
     config = Config() if args.resume else preset(**wanted)  # a resumed run has its own

@@ -151,12 +151,12 @@ def tallied(articles: list[list[Example]], pairs: Pairs, marks: Tensor) -> list[
     return list(zip(article.bincount(marks).tolist(), article.bincount().tolist()))
 
 
-def settings_of_first(wanted: dict[str, Any]) -> dict[str, Any]:
+def settings_of_first(wanted: dict[str, Any], resumed: bool) -> dict[str, Any]:
     """Of `train.py --judges`. Only the paper's preset has the data to train the paper's judges."""
     if "lambdas" in wanted or wanted.get("model", "concaps") != "concaps":
         raise UserError("--judges sets --lambdas and --model itself; leave them out")
     own = {"compare_words": wanted.get("preset") != "paper", "lambdas": LAMBDAS["horicoh1"]}
-    if (own | wanted)["compare_words"]:  # the user may not have typed that flag
+    if (own | wanted)["compare_words"] and not resumed:  # the user may not have typed that flag
         rooms.load(
             rooms.PARTS["pipeline"]["--compare-words"], "--judges without --no-compare-words"
         )
