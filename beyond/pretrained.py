@@ -7,7 +7,6 @@ that it doubts are left out, so a caption may be empty. ConCaps's caption level 
 article's captions together. docs/pretrained.md has what this was measured to be worth.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from PIL.Image import Image
 import data
 from beam import caption_level
 from pipeline.examples import Example, Record
+from support import manifest
 from support.cache import Cache, key, model_identity
 from support.console import notice, progress
 from support.device import amp_type
@@ -261,7 +261,7 @@ class Models:
         return [json.loads(value) for value in self.cache.fetch(keys, texts, compute)]
 
     def key(self, model: str, example: Example, asked: object) -> bytes:
-        digest = hashlib.sha256(example.source.file.read_bytes()).digest()
+        digest = bytes.fromhex(manifest.digest(example.source.file))
         return key("pretrained", model_identity(model), self.dtype, asked, LONGEST_SIDE, digest)
 
     def generate(self, images: list[Image], opening: str) -> list[list[Sentence]]:

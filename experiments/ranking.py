@@ -10,6 +10,7 @@ from typing import Any
 from experiments.ranking_scores import ASPECTS, read_answers, read_key, scores, table
 from pipeline.flags import add_device
 from sources.toy import is_toy
+from support import manifest
 from support.console import Parser, UserError, at_least, notice, run_command
 from support.corpus import SPLITS, Corpus
 
@@ -91,8 +92,7 @@ def secret_of(folders: list[Path]) -> list[str]:
         raise UserError(f"there are {len(folders)} run(s) to rank; give 2 to {len(LETTERS)}")
     seen: dict[str, Path] = {}
     for folder in folders:
-        with (folder / "best.pt").open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = manifest.digest(folder / "best.pt")
         if digest in seen:
             raise UserError(f"{seen[digest]} and {folder} are the same run; leave one of them out")
         seen[digest] = folder

@@ -1,6 +1,5 @@
 """Stage 0 from outside: what a frozen run of ours writes, or another system's texts in a file."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from pipeline.runs import Run
 from pipeline.trained import load_captioner
 from support.console import UserError
 from support.corpus import Corpus
+from support.manifest import digest
 
 
 class FrozenRun:
@@ -41,8 +41,7 @@ class FrozenRun:
     @cached_property
     def origin(self) -> str:
         """What `Setup.first_stage` records."""
-        with (frozen_run(self.config).folder / "best.pt").open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return digest(frozen_run(self.config).folder / "best.pt")[:16]
 
 
 class DraftsFile:

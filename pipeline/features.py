@@ -1,6 +1,5 @@
 """The frozen picture encoders behind the disk cache, for training and captioning alike."""
 
-import hashlib
 import json
 import os
 import zipfile
@@ -20,6 +19,7 @@ from torch import Tensor
 from config import Config
 from encoders import PictureEncoder
 from pipeline.caching import CHUNK, NoRoom, fill, pack, padded
+from support import manifest
 from support.cache import Cache, key, model_identity
 from support.console import notice
 from support.corpus import Picture
@@ -98,7 +98,7 @@ class PictureFeatures:
                 load_image(source.file)
             except BadImage as reason:
                 return [json.dumps(["", str(reason)]).encode()]
-            return [json.dumps([hashlib.sha256(source.file.read_bytes()).hexdigest(), ""]).encode()]
+            return [json.dumps([manifest.digest(source.file), ""]).encode()]
 
         if not os.path.isfile(source.file):  # noqa: PTH113  (pathlib raises on overlong names)
             raise BadImage("missing file" if source.picture.path else "not downloaded")

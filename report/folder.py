@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from support.console import UserError, notice
+from support.manifest import digest
 from support.writing import write_whole
 
 FILES = ("captions.jsonl", "metrics.json", "report.html")
@@ -73,7 +74,3 @@ class Results:
     def write_json(self, name: str, *values: Any, indent: int | None = None) -> None:
         """Each value, with a line break after it."""
         self.write(name, "".join(json.dumps(v, indent=indent) + "\n" for v in values).encode())
-
-
-def digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
