@@ -72,9 +72,8 @@ def adjusted(system: System, args: argparse.Namespace) -> System:
         )
     config = captioner.config
     captioner.config = replace(config, beam=max(config.beam, args.candidates or 0))
-    asked = {"each_stage": True} if args.each_stage and config.model == "mssrd" else {}
-    write = partial(captioner.write, decode=decode, **asked)
-    return system._replace(write=write, captioner=captioner)
+    captioner.each_stage = args.each_stage
+    return system._replace(write=partial(captioner.write, decode=decode), captioner=captioner)
 
 
 def describe(

@@ -63,11 +63,7 @@ class Captioner(mssrd.Captioner):
         return MSSRD(config, self.vocabulary.tokens, width, kind)
 
     def write(
-        self,
-        articles: list[list[Example]],
-        kept: Sequence[str] = (),
-        decode: str = "greedy",
-        each_stage: bool = False,
+        self, articles: list[list[Example]], kept: Sequence[str] = (), decode: str = "greedy"
     ) -> list[Record]:
         return [{"generated": text} for text in self.stages(list(chain(*articles)))[0]]
 

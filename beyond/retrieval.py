@@ -70,6 +70,8 @@ class Inputs(mssrd.Inputs):
 
 
 class Captioner(mssrd.Captioner):
+    each_stage = False  # whether the user asked for the stages; caption.py sets it
+
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
         super().__init__(inputs, setup)
         self.longest_draft = max(self.longest_draft, SENTENCE * self.config.retrieve)
@@ -82,14 +84,10 @@ class Captioner(mssrd.Captioner):
         inputs.retriever.vectors = self.model.sentences[0]
 
     def write(
-        self,
-        articles: list[list[Example]],
-        kept: Sequence[str] = (),
-        decode: str = "greedy",
-        each_stage: bool = False,
+        self, articles: list[list[Example]], kept: Sequence[str] = (), decode: str = "greedy"
     ) -> list[Record]:
         records = super().write(articles)
-        if each_stage or self.config.first_stage or self.config.drafts:
+        if self.each_stage or self.config.first_stage or self.config.drafts:
             return records
         return [{"generated": record["generated"]} for record in records]
 

@@ -87,16 +87,9 @@ class Captioner:
         return MSSRD(self.config, self.vocabulary.tokens, width, first, again)
 
     def write(
-        self,
-        articles: list[list[Example]],
-        kept: Sequence[str] = (),
-        decode: str = "greedy",
-        each_stage: bool = False,
+        self, articles: list[list[Example]], kept: Sequence[str] = (), decode: str = "greedy"
     ) -> list[Record]:
-        """For each example, its paragraph, and those of all the `stages`. Each stands alone.
-
-        `each_stage` says that the user asked for those, which matters only to beyond/retrieval.py.
-        """
+        """For each example, its paragraph, and those of all the `stages`. Each stands alone."""
         stages = zip(*self.stages(list(chain(*articles))))
         return [{"generated": texts[-1], "stages": list(texts)} for texts in stages]
 
