@@ -3,8 +3,7 @@
 A short run can't teach a decoder to see. SigLIP already scores a picture against any words, so the
 context opens with the sentences that it matches best, and with the best of some common `words`.
 
-Worth, on OpenStax: no gain is shown. Trained on the nearest text, `warm`'s CIDEr changes by -1.6
-(-5.3, +1.7). Just copying the best sentence, `--baseline match`, scores 19.4, and `lead` 11.4.
+Worth: unmeasured on this code. `make tables ROWS=parts` has a row without it.
 """
 
 import re

@@ -3,8 +3,7 @@
 For ConCaps it turns on all that warm.py joins, and that file has its scores. For MSSRD it is the
 paper's two decoders, reading SigLIP's features, with a least length for a paragraph.
 
-Worth, for MSSRD on Flickr8k: CIDEr 46.8, against 45.1 with `--stages 0`. The gain, +1.6
-(-2.0, +5.4), could be chance. What SigLIP adds over a ResNet there is unmeasured.
+Worth: unmeasured on this code. `make tables ROWS=main` sets it beside its controls.
 """
 
 from dataclasses import replace

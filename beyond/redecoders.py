@@ -3,8 +3,7 @@
 The paper's module sees both through one vector. This one has that vector too, and the same gates.
 It tells whether that vector is the limit.
 
-Worth, on Flickr8k under `warm`: CIDEr 55.9, against 46.8 for the paper's module. But it has 56.0
-with `--draft blank`, so it is a better decoder, and is not shown to use its draft.
+Worth: unmeasured on this code. Compare it with `--draft blank`: its added weights alone may gain.
 
 Shapes: B images, T words written, S words of the draft or regions, M the re-decoder's width.
 """

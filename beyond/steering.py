@@ -3,9 +3,7 @@
 Such a decoder repeats itself, borrows any name or date in its text, and has no sense of how long
 a picture's caption should be.
 
-Worth, on OpenStax: --doubt-penalty adds 4.6 points of entity precision (1.9, 7.3), and costs 2.4 of
-recall. The rest is not shown to help: with only a fixed least length, CIDEr changes by +2.0
-(-1.5, +6.0).
+Worth: unmeasured on this code. `make tables ROWS=parts` has rows without it.
 
 Shapes: B images, C candidates, T tokens, V vocabulary, D a picture's width.
 """

@@ -2,10 +2,7 @@
 
 Each of the three has a file of its own: warm_start.py, matching.py and steering.py.
 
-Worth, on OpenStax: CIDEr 18.2 and 19.8 in two runs, which is level with copying the sentence that
-SigLIP ranks first (19.4). The second has 12.7 with the pictures shuffled, and 19.9 with plain beam
-search, so the picture counts and two-level search does not. The captions are fluent, but often
-hold a false detail; how often is unmeasured.
+Worth: unmeasured on this code. The captions are fluent, but often hold a false detail.
 """
 
 from collections import deque

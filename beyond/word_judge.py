@@ -4,9 +4,8 @@ The paper's judge is a whole decoder, and a few thousand real captions do not te
 is out of place. This one is told which words recur, and learns only what that is worth. Its pairs
 and its losses are those of ConCaps eq. 8-12. It does not see the pictures.
 
-Worth, on OpenStax, where chance is 50: it tells true pairs from those with swapped names with
-accuracy 70.0 (66.6, 73.4), and from strangers with 94.9 (92.5, 97.0). It knows no facts, and
-scores text that is copied from the article above the true captions.
+Worth: unmeasured on this code; `evaluate.py --judges` prints its accuracy. It knows no facts, and
+can score text that is copied from the article above the true captions.
 
 Shapes: B images, P pairs, T tokens of a caption, S tokens of a text, D width, V vocabulary.
 """
