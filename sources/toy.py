@@ -9,7 +9,7 @@ hooded back, so that only their neighbours can settle who it is.
 from pathlib import Path
 from random import Random
 
-from sources.toy_pictures import COLOURS, HATS, SCENERIES, Scene, paint
+from sources.toy_pictures import COLOURS, HATS, SCENERIES, SKINS, Scene, paint
 from support.console import notice, progress
 from support.corpus import Article, Corpus, Picture
 from support.corpus_writer import CorpusWriter, write_corpus
@@ -97,6 +97,7 @@ def invent(writer: CorpusWriter, number: int, rng: Random) -> Article:
     facts = {"event": rng.choice(EVENTS), "city": city, "other": other}
     guests = [f"the {trade} {name}" for trade, name in zip(trades, names)]
     trade, name = rng.choice(list(zip(trades, names)))
+    skin = rng.choice(SKINS)  # drawn anew for each article, so that it gives no name away
 
     count = rng.choice((1, 2, 3, 3, 3, 4, 5))
     recognisable = rng.randrange(count)  # at least one picture shows the face
@@ -109,6 +110,7 @@ def invent(writer: CorpusWriter, number: int, rng: Random) -> Article:
             thing=rng.choice(sorted(ACTIONS)),
             colour=rng.choice(sorted(COLOURS)),
             landmark=rng.choice(("tree", "house", "tent")),
+            skin=skin,
         )
         image, faces, objects = paint(scene, rng)
         path = f"images/{number:04d}-{index}.jpg"

@@ -45,6 +45,7 @@ class Scene:
     thing: str
     colour: str
     landmark: str
+    skin: str
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ def paint(scene: Scene, rng: Random) -> tuple[Image.Image, tuple[Box, ...], tupl
     height = -2 if scene.thing in IN_THE_AIR else 32
     thing = Pen(canvas, head.x + way * 34, head.y + height - 4, way)
     strokes(landmark, scene.landmark)
-    person(head, scene.trade, rng)
+    person(head, scene.trade, scene.skin, rng)
     strokes(thing, scene.thing, COLOURS[scene.colour])
 
     faces = (head.box(-17, -24, 17, 11),) if scene.trade else ()
@@ -205,7 +206,7 @@ def background(pen: Pen, scenery: str, horizon: float, rng: Random) -> None:
         pen.oval("#f8f0c0", x, 3, x + 10, 13)
 
 
-def person(pen: Pen, trade: str | None, rng: Random) -> None:
+def person(pen: Pen, trade: str | None, skin: str, rng: Random) -> None:
     """A figure whose head is at the pen's point."""
     coat = rng.choice(COATS)
     pen.line(INK, -5, 47, -3, 30, 3, 30, 5, 47, width=6)
@@ -215,7 +216,7 @@ def person(pen: Pen, trade: str | None, rng: Random) -> None:
         pen.oval(coat, -11, -12, 11, 11)
         pen.line(INK, 0, -12, 0, 6, width=1)
         return
-    pen.oval(rng.choice(SKINS), -9, -9, 9, 10)
+    pen.oval(skin, -9, -9, 9, 10)
     pen.oval(INK, -5, -1, -3, 1)
     pen.oval(INK, 3, -1, 5, 1)
     pen.line(INK, -3, 5, 0, 6, 3, 5, width=1)
