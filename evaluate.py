@@ -29,9 +29,11 @@ from report.results import pair_tables, samples, table
 from sources.captions_file import read_captions
 from sources.toy import is_toy
 from support import rooms
+from support.cache import key, model_identity
 from support.corpus import Corpus
 from support.device import announce, choose_device, within_memory
 from support.entities import Tagger, load_tagger
+from support.manifest import digest
 from support.writing import check_writable
 
 Outcome = tuple[dict[str, Any], list[Record]]  # the scores, and the captions to show
@@ -41,24 +43,20 @@ Loaded = tuple[System, dict[str, Any], Path]  # with facts for the result, and i
 def score_split(args: argparse.Namespace) -> Outcome:
     # Load the system, and the pictures that it is to caption.
     device = choose_device(args.device)
-    system, facts, data = (load_baseline if args.baseline else load_run)(args, device)
+    system, corpus, result, origin = load_system(args, device)
     config, judges = system.pictures.config, load_judges(args.judges or [], device)
     protocol = protocol_of(config)
     tagger = tagger_of(args, system.config) if protocol == "news" or args.tagger else None
-    corpus = Corpus(args.data or data)
-    split = args.split or default_split(corpus)
-    result = {"system": system.name} | facts | about(corpus, split, args.shuffle) | given(args)
     out = results_folder(args, system, result)
     announce(device)
-    chosen = select(corpus, split, system.pictures)
+    chosen = select(corpus, result["split"], system.pictures)
 
     # Decode, and save the captions before scoring can fail. `write` encodes the pictures, and
     # calls `two_level` (beam.py) or `MSSRD.write` (mssrd.py).
     articles = chosen.articles()
     records = evaluation.caption_articles(system.write, articles, target_of(config), args.shuffle)
     if out:
-        out.clear()
-        out.write_json("captions.jsonl", *records)
+        out.begin(records, origin)
 
     # Score.
     result |= evaluation.score_records(records, args.protocol or protocol, tagger)
@@ -74,15 +72,34 @@ def score_split(args: argparse.Namespace) -> Outcome:
     return result, records
 
 
+def load_system(
+    args: argparse.Namespace, device: torch.device
+) -> tuple[System, Corpus, dict[str, Any], dict[str, Any]]:
+    """With the start of its result, and its captions' origin, which shows when they are stale."""
+    system, facts, data = (load_baseline if args.baseline else load_run)(args, device)
+    corpus, config = Corpus(args.data or data), system.config
+    place = about(corpus, args.split or default_split(corpus), args.shuffle)
+    outside = (config.drafts, config.first_stage and f"{config.first_stage}/best.pt")
+    origin = place | {
+        "data": str(corpus.folder.resolve()),
+        "weights": facts.pop("weights", None),
+        "config": key(config, *map(model_identity, outside)).hex(),
+        "protocol": protocol_of(config),
+        "tagging": {"ner": config.ner, "preset": config.preset},
+    }
+    return system, corpus, {"system": system.name} | facts | place | given(args), origin
+
+
 def load_run(args: argparse.Namespace, device: torch.device) -> Loaded:
     refuse(args, "a trained run", "vlm")
     run = Run.find(args.run, holding="best.pt")
+    facts = {"run": str(run.folder), "weights": digest(run.folder / "best.pt")}
     system = run_system(run, device, args.compile, given(args))
     decode = decoding(system.captioner, args.decode)
     if args.judges and rooms.paper_of(system.name) == "mssrd":
         raise UserError("--judges scores the captions of an article, not MSSRD's paragraphs")
     system = system._replace(write=partial(system.write, decode=decode))
-    return system, {"run": str(run.folder), "decode": decode}, Path(system.captioner.setup.data)
+    return system, facts | {"decode": decode}, Path(system.captioner.setup.data)
 
 
 def load_baseline(args: argparse.Namespace, device: torch.device) -> Loaded:

@@ -141,7 +141,9 @@ def score(generated: list[str], references: Texts, protocol: str) -> dict[str, A
     return score_systems([generated], references, protocol)[0]
 
 
-def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict[str, Any]]:
+def score_systems(
+    systems: Texts, references: Texts, protocol: str, with_meteor: bool = True
+) -> list[dict[str, Any]]:
     """`score` for several systems on the same images; each Java program starts only once."""
     _check(systems, references, protocol)
     check_lengths(systems, references)
@@ -158,7 +160,7 @@ def score_systems(systems: Texts, references: Texts, protocol: str) -> list[dict
     try:
         if 2 * sum(scripts.is_foreign_to_meteor(r[0]) for r in references) > len(references):
             notes.append("METEOR is missing: it reads only the Latin and Cyrillic scripts.")
-        else:
+        elif with_meteor:
             meteors = [100 * value for value in java.meteor(systems, references)]
     except java.JavaError as error:
         notes.append(f"METEOR is missing: {error}.")

@@ -13,7 +13,8 @@ DRAWS = 2000
 def paired_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> tuple[float, ...] | None:
     """The gain of one pooled score over another, then the two ends of its 95% interval.
 
-    A score is the sum of the articles' first numbers over the sum of their second ones.
+    A score is the sum of the articles' first numbers over the sum of their second ones. A
+    single article gives no interval.
     """
     from scipy.stats import bootstrap  # late, as it takes a second
 
@@ -27,7 +28,7 @@ def paired_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> tuple[flo
         return None
     whole = float(gain(columns[0], columns[1], columns[2], columns[3]))
     if len(ours) == 1:
-        return whole, whole, whole
+        return (whole,)
     with warnings.catch_warnings(action="ignore"):  # a draw may hold no article that counts
         found = bootstrap(
             columns, gain, n_resamples=DRAWS, batch=100, paired=True, method="percentile", rng=0

@@ -63,11 +63,19 @@ class Results:
         for file in old:
             file.unlink()
 
-    def write(self, name: str, content: bytes) -> Path:
+    def begin(self, records: list[dict[str, Any]], origin: dict[str, Any]) -> None:
+        """Write new captions, and note what they were made from."""
+        self.clear()
+        self.note({"origin": origin})
+        self.write_json("captions.jsonl", *records)
+
+    def note(self, entry: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        entry = {"settings": self.settings, name: hashlib.sha256(content).hexdigest()}
-        receipt = json.dumps(self.receipt() | entry).encode()
+        receipt = json.dumps(self.receipt() | {"settings": self.settings} | entry).encode()
         write_whole(self.folder / RECEIPT, lambda file: file.write(receipt))
+
+    def write(self, name: str, content: bytes) -> Path:
+        self.note({name: hashlib.sha256(content).hexdigest()})
         write_whole(self.folder / name, lambda file: file.write(content))
         return self.folder / name
 

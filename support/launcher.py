@@ -4,7 +4,10 @@ import runpy
 import sys
 from pathlib import Path
 
-COMMANDS = ("train", "evaluate", "caption", "prepare", "build-dm800k")
+ROOT = Path(__file__).resolve().parents[1]
+SCRIPTS = ("train", "evaluate", "experiments/compare", "caption", "prepare", "build_dm800k")
+FILES = (ROOT / f"{script}.py" for script in SCRIPTS)
+COMMANDS = {file.stem.replace("_", "-"): file for file in FILES if file.exists()}
 USAGE = f"usage: concaps {{{','.join(COMMANDS)}}} ...; each has its own --help"
 
 
@@ -15,7 +18,6 @@ def main() -> None:
         return
     if command not in COMMANDS:
         sys.exit(USAGE)
-    root = Path(__file__).resolve().parents[1]
-    sys.path.insert(0, str(root))
+    sys.path.insert(0, str(ROOT))
     del sys.argv[1]
-    runpy.run_path(str(root / f"{command.replace('-', '_')}.py"), run_name="__main__")
+    runpy.run_path(str(COMMANDS[command]), run_name="__main__")
