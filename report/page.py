@@ -1,4 +1,4 @@
-"""report.html: a run's scores, its curves and a few articles, in one file that works offline.
+"""report.html: one article on one screen; folded below it, the scores, curves and a few more.
 
 This file picks what is shown and shapes it; traces.py looks into the models, and the markup is in
 templates/.
@@ -9,11 +9,12 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import chain, pairwise
-from math import isqrt
+from itertools import chain, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
+from zlib import crc32
 
+import numpy as np
 from torch import Tensor
 
 import pipeline.concaps
@@ -21,21 +22,20 @@ import pipeline.mssrd
 from pipeline.examples import Example, Record
 from pipeline.trained import System
 from report import curves
+from report.lattice import View, lattice, marked
 from report.results import COLUMNS, score_rows
-from report.traces import Gaze, trace_stages, trace_window
+from report.traces import Candidate, Gaze, trace_stages, trace_window
 from support.console import UserError
-from support.entities import Span, Tagger
+from support.entities import Tagger
 from support.images import BadImage
 
 ARTICLES = 8
-PICTURES = 6  # of an article; but ConCaps always shows a whole window
-MSSRD_PICTURES = 2
+PICTURES = 5  # of an article
+OUTCOMES = ("mended", "changed", "spoilt", "unchanged")  # the page opens on the first that it has
 ARTICLE_WORDS = 400
 THUMBNAIL = 440  # pixels on the longer side
 TITLES = {"concaps": "ConCaps", "mssrd": "MSSRD", "pretrained": "The pretrained captioner"}
 SIGNATURE = b'<meta name="generator" content="concaps report">'
-
-View = dict[str, Any]  # what a template is given
 
 
 class Item(NamedTuple):
@@ -43,13 +43,19 @@ class Item(NamedTuple):
     example: Example
     record: dict[str, Any]
 
-    @property
-    def changed(self) -> bool:
-        """Whether the paper's mechanism made a difference: coherence, or re-decoding."""
-        generated = self.record["generated"]
-        return (
-            len({self.record.get("beam", generated), *self.record.get("stages", [generated])}) > 1
-        )
+
+def outcome(items: list[Item]) -> str:
+    """Mended if all the texts became their references, word for word; spoilt if they ceased to."""
+    records = [item.record for item in items]
+    stages = [r.get("stages") or [r.get("beam", r["generated"]), r["generated"]] for r in records]
+    before, after = ([texts[i] for texts in stages] for i in (0, -1))
+    was, now = (
+        all(text in record.get("references", []) for text, record in zip(texts, records))
+        for texts in (before, after)
+    )
+    if was != now:
+        return "mended" if now else "spoilt"
+    return "unchanged" if before == after else "changed"
 
 
 def report_page(
@@ -62,8 +68,14 @@ def report_page(
     """Each example has a record: `generated`, and any `references`, `beam`, `stages`, `quoted`."""
     rest, run, captioner = iter(records), system.run, system.captioner
     groups = [[Item(n, e, next(rest)) for n, e in enumerate(a, 1)] for a in articles if a]
+    kind = "mssrd" if "stages" in records[0] else "captions"
+    if kind == "mssrd":  # which takes each picture by itself
+        groups = [[item] for item in chain(*groups)]
+    sorts = {name: [group for group in groups if outcome(group) == name] for name in OUTCOMES}
+    queues = (sorted(each, key=lambda group: abs(len(group) - 3)) for each in sorts.values())
+    picked = [group for group in chain(*zip_longest(*queues)) if group][:ARTICLES]  # in turn
+    traced = captioner if kind == "mssrd" or system.name == "concaps" else None
     charts = curves.read_charts(run.folder / "log.jsonl") if run else {}
-    kind = "concaps" if system.name == "concaps" else "mssrd" if "stages" in records[0] else "plain"
     html = render(
         name=TITLES.get(system.name, system.name),
         kind=kind,  # of the examples' template
@@ -72,14 +84,20 @@ def report_page(
         synthetic=bool(captioner and captioner.setup.synthetic),
         scores=scores_view(result) if result else None,
         charts={title: data_uri("svg+xml", curves.draw(chart)) for title, chart in charts.items()},
-        articles=[article_view(kind, captioner, group, tagger) for group in pick(groups, ARTICLES)],
-        total_articles=len(groups),
-        total_pictures=len(records),
-        changed_pictures=sum(item.changed for item in chain(*groups)),
-        two_level=any("beam" in record for record in records),
+        articles=[article_view(traced, group, tagger) for group in picked],
+        counts={name: len(each) for name, each in sorts.items()},
+        compared="beam" in records[0] or len(records[0].get("stages", [])) > 1,
         tagger=tagger,
     )
     return html.encode(errors="replace")
+
+
+def lattice_figure(
+    captioner: Any, article: list[Example], records: list[Record], tagger: Tagger | None
+) -> str:
+    """The lattice of the report's first screen, as HTML that any page can hold."""
+    items = [Item(n, *each) for n, each in enumerate(zip(article, records), 1)]
+    return render("lattice.html", article=article_view(captioner, items, tagger))
 
 
 def check_destination(path: Path, inputs: Sequence[Path]) -> None:
@@ -114,16 +132,6 @@ def render(template: str = "page.html", /, **view: Any) -> str:
     return environment.get_template(template).render(view)
 
 
-def pick(groups: list[list[Item]], limit: int) -> list[list[Item]]:
-    """Groups with a change first. Of each kind, an even sample if there are too many."""
-    picked: list[list[Item]] = []
-    for wanted in (True, False):
-        kind = [group for group in groups if any(item.changed for item in group) == wanted]
-        room = min(len(kind), limit - len(picked))
-        picked += [kind[i * len(kind) // room] for i in range(room)]
-    return picked
-
-
 def scores_view(result: dict[str, Any]) -> View:
     facts = {
         k: v for k, v in result.items() if k not in COLUMNS and isinstance(v, str | int | float)
@@ -137,22 +145,22 @@ def scores_view(result: dict[str, Any]) -> View:
     }
 
 
-def article_view(kind: str, captioner: Any, items: list[Item], tagger: Tagger | None) -> View:
-    article = items[0].example.article
+def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> View:
+    """A few neighbouring pictures, around the first change. Only a `captioner` is traced."""
+    first = next((i for i, item in enumerate(items) if outcome([item]) != "unchanged"), 0)
+    start = max(0, min(first - PICTURES // 2, len(items) - PICTURES))
+    shown, article = items[start : start + PICTURES], items[0].example.article
     view: View = {"title": article.title or article.id, "total": len(items)}
-    if kind == "concaps":
+    view |= {"outcome": outcome(items), "blocks": list(excerpt(shown))}
+    if "stages" in items[0].record:
+        return view | {"pictures": [stages_view(captioner, item) for item in shown]}
+    pictures = [picture_view(item, tagger) for item in shown]
+    if captioner:
         size = max(captioner.config.span, captioner.config.window)
-        windows = [items[i : i + size] for i in range(0, len(items), size)]
-        windows = sorted(pick(windows, max(1, PICTURES // size)), key=lambda w: w[0].number)
-        view["windows"] = [window_view(captioner, window, tagger) for window in windows]
-        view["blocks"] = list(excerpt(list(chain(*windows))))
-        pictures = [picture for window in view["windows"] for picture in window["pictures"]]
-    elif kind == "mssrd":
-        shown = sorted(chain(*pick([[item] for item in items], MSSRD_PICTURES)))
-        pictures = [stages_view(captioner, item) for item in shown]
-    else:
-        pictures = [picture_view(item, tagger) for item in items[:PICTURES]]
-    return view | {"pictures": pictures, "changed": any(item.changed for item in items)}
+        windows = (items[i : i + size] for i in range(start - start % size, shown[-1].number, size))
+        traced = dict(chain(*(window_views(captioner, window, tagger) for window in windows)))
+        pictures = [picture | traced[picture["number"]] for picture in pictures]
+    return view | {"pictures": pictures} | lattice(pictures, tagger)
 
 
 def excerpt(items: list[Item]) -> Iterator[str | int]:
@@ -175,7 +183,9 @@ def excerpt(items: list[Item]) -> Iterator[str | int]:
 def picture_view(item: Item, tagger: Tagger | None) -> View:
     record, source = item.record, item.example.source
     texts = [("reference", text) for text in record.get("references", [])]
-    if "beam" in record:
+    if "stages" in record:
+        texts += [(f"stage {i}", text) for i, text in enumerate(record["stages"])]
+    elif "beam" in record:
         texts += [("plain beam", record["beam"]), ("two-level", record["generated"])]
     else:
         texts += [("generated", record["generated"])]
@@ -184,8 +194,14 @@ def picture_view(item: Item, tagger: Tagger | None) -> View:
         "number": item.number,
         "name": record.get("image") or source.picture.path or item.example.id,
         "credit": source.picture.credit,
-        "changed": item.changed,
-        "texts": [(label, list(marked(text, tagger))) for label, text in texts],
+        "outcome": outcome([item]),
+        "texts": [(label, marked(text, tagger)) for label, text in texts],
+        "reference": next(iter(record.get("references", [])), ""),
+        "quoted": record.get("quoted", ""),
+        "kept": record.get("kept", False),
+        "candidates": [Candidate(record["generated"], None, None, None)],  # unless it was searched
+        "choice": 0,
+        "window": None,
     }
     try:
         image, jpeg = source.image, io.BytesIO()
@@ -194,41 +210,30 @@ def picture_view(item: Item, tagger: Tagger | None) -> View:
     size = image.size
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.save(jpeg, "JPEG", quality=70, optimize=True)
-    return view | {"uri": data_uri("jpeg", jpeg.getvalue()), "size": size}
+    uri = data_uri("jpeg", jpeg.getvalue())
+    return view | {"uri": uri, "size": size, "key": f"p{crc32(f'{size}{uri}'.encode())}"}
 
 
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def entities(text: str, tagger: Tagger | None) -> list[Span]:
-    return tagger.tag([text])[0].entities if tagger else []
-
-
-def marked(text: str, tagger: Tagger | None) -> Iterator[tuple[str, str]]:
-    """The text in parts, each with its entity label or with none."""
-    done = 0
-    for start, end, label in entities(text, tagger):
-        yield from ((text[done:start], ""), (text[start:end], label))
-        done = end
-    yield text[done:], ""
-
-
-def window_view(
+def window_views(
     captioner: pipeline.concaps.Captioner, items: list[Item], tagger: Tagger | None
-) -> View:
+) -> Iterator[tuple[int, View]]:
+    """By each picture's number: its attention, and its part in any two-level search."""
     examples = [item.example for item in items]
     captions = [item.record["generated"] for item in items]
     kept = [text if item.record.get("kept") else "" for item, text in zip(items, captions)]
     trace = trace_window(captioner, examples, captions, kept)
-    pictures = []
-    for item, gaze in zip(items, trace.gazes):
-        boxes = {
-            part: boxes_of(captioner.inputs.pictures.get(part, [item.example.source])[0])
-            for part in ("faces", "objects")
-        }
-        pictures.append(picture_view(item, tagger) | boxes | gaze_view(gaze, tagger))
-    return {"pictures": pictures, "trace": trace}
+    window = (items[0].number, items[-1].number, *trace.totals)
+    for i, (item, candidates, gaze) in enumerate(zip(items, trace.candidates, trace.gazes)):
+        view = gaze_view(gaze, tagger) if gaze.words else {}
+        for part in ("faces", "objects"):
+            view[part] = boxes_of(captioner.inputs.pictures.get(part, [item.example.source])[0])
+        if "beam" in item.record:
+            view |= {"candidates": candidates, "choice": trace.choices[i], "window": window}
+        yield item.number, view
 
 
 def boxes_of(part: dict[str, Tensor]) -> list[list[int]]:
@@ -239,36 +244,21 @@ def boxes_of(part: dict[str, Tensor]) -> list[list[int]]:
 
 
 def gaze_view(gaze: Gaze, tagger: Tagger | None) -> View:
-    """Each word's attention as a digit for each patch and word read, and percentages for boxes."""
-    words = []
-    for i, word in enumerate(gaze.words):
-        row = {name: rows[i] for name, rows in gaze.weights.items()}
-        text = row["text"][1:-1]  # <s> and </s> often take most of it, and would hide the rest
-        shares = [max(row["image"]), max(text, default=0), row["text"][0] + row["text"][-1]]
-        words.append(
-            {"word": word, "image": digits(row["image"]), "text": digits(text)}
-            | {"faces": percents(row.get("faces", [])), "objects": percents(row.get("objects", []))}
-            | {"shares": percents(shares)}
-        )
+    """For each item of each context, its attention in percent at each word of the caption."""
+    weights = {name: 100 * np.array(rows).T for name, rows in gaze.weights.items()}  # (S, words)
+    text = weights["text"][1:-1]  # <s> and </s> often take most of it, and would hide the rest
+    weights |= {"text": text, "ends": 100 - text.sum(0, keepdims=True)}
+    for name in ("image", "text"):  # in percent of their strongest item
+        top = weights[f"top_{name}"] = weights[name].max(0, keepdims=True, initial=1e-9)
+        weights[name] = 100 * weights[name] / top
     caption = " ".join(gaze.words)
-    found = entities(caption, tagger)
-    first = caption[: found[0].start].count(" ") if found else 0
+    found = tagger.tag([caption])[0].entities if tagger else []
     return {
-        "words": words,
-        "default": min(first, len(words) - 1),
+        "weights": {name: rows.round().astype(int).tolist() for name, rows in weights.items()},
+        "words": gaze.words,
+        "default": caption[: found[0].start].count(" ") if found else 0,
         "read": gaze.text[1:-1],
-        "side": isqrt(len(words[0]["image"])) if words else 0,
     }
-
-
-def digits(weights: list[float]) -> str:
-    """From 0 for no weight to 9 for the largest."""
-    top = max(weights, default=0) or 1
-    return "".join(str(round(9 * weight / top)) for weight in weights)
-
-
-def percents(weights: list[float]) -> list[int]:
-    return [round(100 * weight) for weight in weights]
 
 
 def stages_view(captioner: pipeline.mssrd.Captioner, item: Item) -> View:
@@ -282,7 +272,6 @@ def stages_view(captioner: pipeline.mssrd.Captioner, item: Item) -> View:
         "edits": [list(edits(a.text.split(), b.text.split())) for a, b in pairwise(stages)],
         "boxes": boxes,
         "patches": 0 if "regions" in source.brought else captioner.config.region_grid**2,
-        "references": item.record.get("references", []),
     }
 
 

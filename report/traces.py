@@ -23,19 +23,9 @@ from support.device import autocast
 
 class Candidate(NamedTuple):
     text: str
-    generation: float
+    generation: float | None
     vertical: float | None  # None where that head was not trained
     horizontal: float | None  # the mean beside the other images' chosen captions, if there are any
-
-
-class Route(NamedTuple):
-    """A candidate for each image of a window, with the means that make its CapSeqScore."""
-
-    choices: list[int]
-    generation: float
-    vertical: float | None
-    horizontal: float | None
-    total: float
 
 
 class Gaze(NamedTuple):
@@ -48,8 +38,8 @@ class Gaze(NamedTuple):
 
 class Window(NamedTuple):
     candidates: list[list[Candidate]]  # for each image, the likeliest first
-    plain: Route
-    chosen: Route
+    choices: list[int]  # the caption level's path
+    totals: tuple[float, float]  # the CapSeqScores of plain beam's path, and of that one
     gazes: list[Gaze]
 
 
@@ -94,11 +84,9 @@ def trace_window(
             horizontal([*chosen[:i], a, *chosen[i + 1 :]], i),
         )
 
-    def route(path: list[int]) -> Route:
+    def total(path: list[int]) -> float:
         g, v = (scores[list(images), path].mean().item() for scores in (found.scores, vertical))
-        h = horizontal(path)
-        total = g + config.vertical_weight * v + config.horizontal_weight * (h or 0)
-        return Route(path, g, v if has_vertical else None, h, total)
+        return g + config.vertical_weight * v + config.horizontal_weight * (horizontal(path) or 0)
 
     def tokens(i: int) -> list[int]:
         """A text can be spelt in other byte pairs than were written, so look for those first."""
@@ -115,8 +103,8 @@ def trace_window(
             [candidate(i, a) for a in range(1 if i in fixed else found.scores.shape[1])]
             for i in images
         ],
-        route([0] * len(window)),
-        route(chosen),
+        chosen,
+        (total([0] * len(window)), total(chosen)),
         [gaze(captioner, window[i], one_image(memory, i), tokens(i)) for i in images],
     )
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pipeline.examples import Example
 from report.curves import COLOURS, read_charts
-from report.traces import Gaze, Window
+from report.traces import Gaze
 
 BLUE, RED, GREEN, _, GREY = COLOURS
 WIDE = 13  # inches
@@ -38,12 +38,6 @@ def panels(count: int, height: float, **options: Any) -> Any:
     return plt.subplots(1, count, figsize=(WIDE, height), squeeze=False, **options)[1][0]
 
 
-def photo(axes: Any, example: Example, title: str = "") -> None:
-    axes.imshow(example.source.image)
-    axes.set_title(title)
-    axes.set_axis_off()
-
-
 def contexts(example: Example, patches: int) -> None:
     """The picture with its grid, its faces and its objects."""
     side, (width, height) = isqrt(patches), example.source.image.size
@@ -51,7 +45,9 @@ def contexts(example: Example, patches: int) -> None:
     grid = [(left, top, right, bottom) for (left, right), (top, bottom) in product(*cuts)]
     kinds = {"image": grid, "faces": example.picture.faces, "objects": example.picture.objects}
     for axes, (title, each) in zip(panels(len(kinds), 3.8), kinds.items()):
-        photo(axes, example, title)
+        axes.imshow(example.source.image)
+        axes.set_title(title)
+        axes.set_axis_off()
         for left, top, right, bottom in each or ():
             for colour, width in (("black", 4), ("yellow", 2)):
                 size = right - left, bottom - top
@@ -144,49 +140,6 @@ def attention(gaze: Gaze) -> None:
         axes.set_title(name)
     every[0].set_yticks(range(len(gaze.words)), gaze.words)
     every[0].set_ylabel("the word about to be written")
-    plt.show()
-
-
-def spotlights(example: Example, gaze: Gaze) -> None:
-    """The attention to the image's patches, as light on the picture, for each word."""
-    columns, (width, height) = 7, example.source.image.size
-    rows = -(-len(gaze.words) // columns)
-    every = plt.subplots(rows, columns, figsize=(WIDE, 2.1 * rows), squeeze=False)[1].flatten()
-    for axes in every:
-        axes.set_axis_off()
-    for axes, word, weights in zip(every, gaze.words, np.array(gaze.weights["image"])):
-        photo(axes, example, word)
-        shade = 0.7 * (1 - weights / weights.max()).reshape(isqrt(len(weights)), -1, 1)
-        black = shade * [0, 0, 0, 1]
-        axes.imshow(black, extent=(0, width, height, 0), interpolation="bicubic")
-    plt.show()
-
-
-def lattice(window: Sequence[Example], trace: Window) -> None:
-    """A column of candidates under each picture, and the two paths through them."""
-    depth = max(4, 1 + max(trace.chosen.choices))
-    figure = plt.figure(figsize=(WIDE, 2.6 + 1.1 * depth))
-    grid = figure.add_gridspec(2, len(window), height_ratios=(2, 1.1 * depth))
-    axes = figure.add_subplot(grid[1, :], xlim=(-0.5, len(window) - 0.5), ylim=(depth - 0.5, -0.5))
-    axes.set_axis_off()
-    for i, (example, candidates) in enumerate(zip(window, trace.candidates)):
-        photo(figure.add_subplot(grid[0, i]), example)
-        for a, each in enumerate(candidates[:depth]):
-            chosen = a == trace.chosen.choices[i]
-            edge, face = (GREEN, "#e0f4ec") if chosen else ("#bbbbbb" if a else RED, "white")
-            axes.add_patch(
-                Rectangle((i - 0.42, a - 0.44), 0.84, 0.88, ec=edge, fc=face, lw=2, zorder=3)
-            )
-            axes.text(i - 0.4, a - 0.13, fill(each.text, 38, max_lines=2), va="center", size=12.5)
-            scores = zip(("gen", "vert", "hori"), each[1:])
-            line = "    ".join(f"{name} {x:.2f}" for name, x in scores if x is not None)
-            axes.text(i - 0.4, a + 0.29, line, va="center", size=11.5, color=GREY)
-    paths = ("word level alone", trace.plain, RED, "--"), ("two levels", trace.chosen, GREEN, "-")
-    for name, route, colour, style in paths:
-        x = [i + side for i in range(len(window)) for side in (-0.41, 0.41)]
-        label = f"{name}: CapSeqScore {route.total:.2f}"
-        axes.plot(x, np.repeat(route.choices, 2), style, color=colour, lw=3, label=label)
-    figure.legend(loc="outside lower center", ncols=2)
     plt.show()
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 from dataclasses import replace
 from itertools import chain, product
@@ -25,12 +26,12 @@ import report.page
 from pipeline.examples import examples_of
 from pipeline.runs import Run
 from pipeline.trained import System, load_captioner
-from report import curves, traces
+from report import curves, lattice, traces
 from report.page import report_page
 from support.console import UserError
 from support.corpus import Article, Corpus, Picture, article_record
 from support.device import CPU
-from support.entities import load_tagger
+from support.entities import Span, Tagger, Tags, load_tagger
 
 HOSTILE = """</script><script>alert(1)</script> "><img src=x onerror='alert(2)'> {{ 7*7 }} {% x"""
 
@@ -67,6 +68,14 @@ def page(tmp_path):
         return html.parse(tmp_path / "r.html").getroot()
 
     return write
+
+
+@pytest.fixture(scope="module")
+def tab():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program).new_page(offline=True)
 
 
 def said(element):
@@ -124,14 +133,12 @@ def test_the_scores_shown_explain_the_choice(tiny, window):
         return (single.mean() + 30 * pairs.mean()).item()
 
     best = max(total(list(path)) for path in product(range(3), repeat=3))
-    assert trace.chosen.total == pytest.approx(best, abs=1e-4)
-    assert trace.plain.total == pytest.approx(total([0, 0, 0]), abs=1e-4)
-    chosen = [each[i] for each, i in zip(trace.candidates, trace.chosen.choices)]
+    assert trace.totals == pytest.approx((total([0, 0, 0]), best), abs=1e-4)
+    chosen = [each[i] for each, i in zip(trace.candidates, trace.choices)]
     assert [each.text for each in chosen] == captions
     assert [each[0].text for each in trace.candidates] == [record["beam"] for record in records]
-    for score in ("generation", "vertical", "horizontal"):
-        mean = fmean(getattr(each, score) for each in chosen)
-        assert mean == pytest.approx(getattr(trace.chosen, score))
+    parts = [each.generation + 2 * each.vertical + 30 * each.horizontal for each in chosen]
+    assert fmean(parts) == pytest.approx(best, abs=1e-4)
     for gaze, text in zip(trace.gazes, captions):
         assert gaze.words == text.split()
         sums = [sum(row) for row in chain(*gaze.weights.values())]
@@ -146,56 +153,119 @@ def test_concaps_shows_the_search_and_the_first_entity_with_no_script(tiny, conc
     tagger = load_tagger(tiny.tagger)
     names = [truth[start:end] for start, end, _ in tagger.tag([truth])[0].entities]
     root = page(concaps, [window], records, tagger=tagger)
-    assert len(root.find_class("candidate")) == 9 and len(root.find_class("chosen")) == 3
-    assert window[0].article.paragraphs[0] in said(root.find_class("story")[0])
+    main = root.find(".//main")
+    assert len(main.find_class("candidate")) == 9 and said(main.find_class("truths")[0][0])
+    assert window[0].article.paragraphs[0] in said(main.find_class("story")[0])
     texts, panel = root.find_class("texts")[0], root.find_class("attention")[0]
     assert list(map(said, texts.find_class("label"))) == ["reference", "plain beam", "two-level"]
-    assert list(map(said, texts[0].iter("mark"))) == names
+    for reference in (texts[0], main.find_class("truths")[0][0]):
+        assert list(map(said, reference.iter("mark"))) == names
 
-    [word] = panel.xpath(".//button[@aria-pressed='true']")
-    assert word.text.strip(".,") == names[0].split()[0]
-    assert weights(panel.find_class("image")[0]) == list(map(int, word.get("data-image")))
-    assert weights(panel.find_class("text")[0]) == list(map(int, word.get("data-text")))
+    [word] = panel.xpath(".//input[@checked]")
+    assert word.tail.strip(".,") == names[0].split()[0]
+    [gaze, *_] = traces.trace_window(concaps, window, [r["generated"] for r in records]).gazes
+    now = {name: np.array(rows[int(word.get("value"))]) for name, rows in gaze.weights.items()}
+    for part, row in (("image", now["image"]), ("text", now["text"][1:-1])):
+        assert weights(panel.find_class(part)[0]) == pytest.approx(100 * row / row.max(), abs=0.51)
     for part in ("faces", "objects"):
-        boxes = panel.xpath(f".//g[@class='{part}']/rect")
-        assert weights(boxes) == list(map(int, word.get(f"data-{part}").split()))[1:]
+        boxes = panel.xpath(f".//rect[@class='{part}']")
+        assert weights(boxes) == pytest.approx(100 * now[part][1:], abs=0.51)
         corners = [(int(box.get("x")), int(box.get("y"))) for box in boxes]
         given = getattr(window[0].picture, part)
         assert corners == [(max(0, round(x)), max(0, round(y))) for x, y, _, _ in given]
 
 
-def test_in_a_browser_a_word_redraws_the_attention(concaps, window, page, tmp_path):
-    if not (program := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    records = concaps.write([window], decode="greedy")
-    assert not page(concaps, [window], records).find_class("candidate")
-    with sync_playwright() as playwright:
-        browser, events = playwright.chromium.launch(executable_path=program), []
-        tab = browser.new_page(viewport={"width": 360, "height": 640}, offline=True)
-        tab.on("pageerror", events.append)
-        tab.goto((tmp_path / "r.html").as_uri())
-        words = tab.locator(".attention").first.locator("button")
-        assert words.all_inner_texts() == records[0]["generated"].split()
-        words.nth(1).click()
-        tab.keyboard.press("ArrowRight")
-        assert tab.evaluate("document.documentElement.scrollWidth") == 360 and not events
-        panel = html.fromstring(tab.content()).find_class("attention")[0]
-    [word] = panel.xpath(".//button[@aria-pressed='true']")
-    assert word is panel.findall(".//button")[2]
-    for part in ("image", "text"):
-        assert weights(panel.find_class(part)[0]) == list(map(int, word.get(f"data-{part}")))
+def test_in_a_browser_a_word_redraws_the_attention(concaps, window, page, tab, tmp_path):
+    records, events = concaps.write([window], decode="greedy"), []
+    assert page(concaps, [window], records).find(".//polyline") is None
+    tab.on("pageerror", lambda error: events.append(error))
+    tab.set_viewport_size({"width": 360, "height": 640})
+    tab.goto((tmp_path / "r.html").as_uri())
+    tab.get_by_text("More of this article").click()
+    words = tab.locator(".attention").first.locator("label")
+    assert words.all_inner_texts() == records[0]["generated"].split()
+    words.nth(1).click()
+    tab.keyboard.press("ArrowRight")
+    assert tab.evaluate("document.documentElement.scrollWidth") == 360 and not events
+    items = html.fromstring(tab.content()).find_class("attention")[0].xpath(".//*[@data-w]")
+    assert items and weights(items) == [int(item.get("data-w").split()[2]) for item in items]
 
 
-def test_changed_articles_come_first_and_only_those_shown_are_decoded(concaps, articles, page):
-    articles = [article[:1] for article in articles]
-    records = concaps.write(articles, decode="beam")
-    records = [record | {"beam": record["generated"]} for record in records]
-    records[11]["beam"] = "Another caption."
-    with mock.patch.object(concaps, "search", wraps=concaps.search) as search:
-        root = page(concaps, articles, records)
-    assert search.call_count == len(root.findall(".//article")) == report.page.ARTICLES
-    assert "Another caption." in said(root.find(".//article"))
-    assert "Showing 8 of 14" in said(root) and "text of 1 of 14" in said(root)
+@pytest.mark.parametrize("words", [1, 12, 200])
+def test_five_pictures_and_their_paths_fit_a_projector(
+    tiny, concaps, window, page, tab, tmp_path, words
+):
+    """The search is made up: eight candidates that differ at their ends, in two windows."""
+    texts = [f"{'Wide ' * words}end{a}" for a in range(8)]
+    choices = [0, 7, 1, 5, 0]
+    searches = [choices[:3], choices[3:]]
+
+    def searched(_, examples, *more):
+        candidates = [traces.Candidate(text, -1.0, -10.0, -10.0) for text in texts]
+        gazes = [traces.Gaze([], [], {})] * len(examples)
+        return traces.Window([candidates] * len(examples), searches.pop(0), (-2.0, -1.0), gazes)
+
+    article = article_of(tiny.corpus, "Text. " * 500, *[window[0].picture] * 5, title="Title " * 99)
+    records = [{"generated": texts[a], "beam": texts[0], "references": [texts[a]]} for a in choices]
+    with mock.patch.object(report.page, "trace_window", searched):
+        page(concaps, [article], records, result={"cider": 1.0})
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.goto((tmp_path / "r.html").as_uri())
+    boxes = [each.bounding_box() for each in tab.locator("main .picture, main p").all()]
+    assert all(box["x"] + box["width"] <= 1280 and box["y"] + box["height"] <= 720 for box in boxes)
+    assert tab.locator("main .picture").count() == 5 and not tab.locator("details[open]").count()
+
+    # What lies under the middle of each level stretch of a path?
+    under = """lines => lines.flatMap(line => [...line.points].filter((_, i) => i % 2).map(end => {
+        const at = new DOMPoint(end.x - 0.43, end.y).matrixTransform(line.getScreenCTM());
+        return document.elementFromPoint(at.x, at.y).closest(".candidate").innerText;
+    }))"""
+    for path, places in (("chosen", choices), ("plain", [0] * 5)):
+        assert tab.locator(f"polyline.{path}").count() == 2
+        found = tab.locator(f"polyline.{path}").evaluate_all(under)
+        assert [int(re.search(r"end(\d)", text)[1]) for text in found] == places
+
+
+def test_a_name_keeps_its_colour_and_a_change_and_a_quote_are_marked():
+    def tag(texts):
+        found = re.finditer("Ann Lee|Bo", texts[0])
+        return [Tags([Span(*name.span(), "PERSON") for name in found], [])]
+
+    tagger = Tagger("names", 0, tag)
+    runs = lattice.marked("Ann Lee ran. It rained.", tagger, rival="Bo ran. It", quoted="It rained")
+    assert "".join(text for text, marks in runs if marks.name) == "Ann Lee"
+    assert [text for text, marks in runs if marks.differs] == ["Ann", "Lee", "rained"]
+    assert "".join(text for text, marks in runs if marks.quoted) == "It rained"
+
+    scored = [("Bo ran.", -1.0), ("Unfinished", -np.inf), ("Ann Lee ran.", -2.0)]
+    candidates = [traces.Candidate(text, score, None, None) for text, score in scored]
+    picture = {"reference": "Ann Lee sat.", "quoted": "", "candidates": candidates, "choice": 2}
+    drawn = lattice.lattice([picture] * 2, tagger)
+    assert drawn["names"] == ["Ann Lee", "Bo"] and list(drawn["columns"][0]) == [0, 2]
+
+
+def test_it_opens_on_a_mended_article_and_counts_the_spoilt(tiny, concaps, window, page):
+    story = ["ww"] * 8 + [
+        "rw",
+        "rw rr",
+        "wo",
+        "wr ww",
+        "wr",
+        "wr rr rr",
+        "rr wr wr",
+    ]  # right, wrong
+    articles = [
+        article_of(tiny.corpus, *[window[0].picture] * len(each.split()), title=each)
+        for each in story
+    ]
+    records = [{"beam": a, "generated": b, "references": ["r"]} for a, b in " ".join(story).split()]
+    with mock.patch.object(report.page, "trace_window", wraps=traces.trace_window) as traced:
+        root = page(concaps, articles, records, result={"cider": 1.0})
+    assert said(root.find(".//h2")) == "wr rr rr mended" and traced.call_count == 8
+    tally = said(root.get_element_by_id("tally"))
+    assert "Of 15 articles" in tally and "mended 3, spoilt 2, and otherwise changed 2." in tally
+    folded = [said(each[0]) for each in root.find_class("example")]
+    assert folded[:4] == ["wr ww changed", "rw rr spoilt", "ww", "rr wr wr mended"]
 
 
 def test_a_huge_article_is_cut_around_its_change(tiny, concaps, window, page):
@@ -203,9 +273,13 @@ def test_a_huge_article_is_cut_around_its_change(tiny, concaps, window, page):
     records = [{"generated": "A kite.", "beam": "A kite."} for _ in range(60)]
     records[40]["beam"] = "A ball."
     root = page(concaps, [article_of(tiny.corpus, *blocks)], records)
-    story = said(root.find_class("story")[0])
-    assert len(root.findall(".//image")) == 6 and "Showing 6 of its 60" in said(root)
+    story = said(root.find_class("story")[1])
+    assert len(root.findall(".//image")) == 5 and "Showing 5 of its 60" in said(root)
     assert "[Picture 41]" in story and len(story.split()) < report.page.ARTICLE_WORDS + 30
+    assert [said(p)[:14] for p in root.find_class("totals")[0]] == [
+        f"Pictures {n}–{n + 2}" for n in (37, 40, 43)
+    ]
+    assert "mended" not in said(root.get_element_by_id("tally"))  # there are no references
 
 
 def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
@@ -218,10 +292,11 @@ def test_the_gates_are_those_that_the_model_used(mssrd, window, page):
     with mock.patch.object(mssrd.model.again, "select", watched):
         records = mssrd.write([window[:1]])
     root = page(mssrd, [window[:1]], records)
+    assert root.find_class("step")[0].getparent().tag == "main"
     assert len(used) == 2 and all(text in said(root) for text in records[0]["stages"])
     for step, selection in zip(root.find_class("step"), used, strict=True):
         words, regions = selection.words[0].tolist(), selection.regions[0].tolist()
-        assert weights(step.find_class("gate")) == pytest.approx(words + regions, abs=0.0051)
+        assert weights(step.find_class("gate")) == pytest.approx(regions + words, abs=0.0051)
         assert weights(step.iter("rect"))[::-1] == pytest.approx(regions, abs=0.0051)
     edits = [*report.page.edits(["a", "red", "ball"], ["a", "blue", "ball"])]
     assert edits == [("same", ["a"]), ("del", ["red"]), ("ins", ["blue"]), ("same", ["ball"])]
@@ -288,10 +363,10 @@ def test_text_stays_text_and_nothing_is_fetched(concaps, mssrd, window, page, tm
         result={"system": HOSTILE, "data": HOSTILE, "cider": 1.0, "notes": [HOSTILE]},
         tagger=load_tagger(concaps.config.ner),
     )
-    assert said(root.find(".//h3")) == HOSTILE and name in said(root.findall(".//h4")[-1])
+    assert said(root.find(".//h2")) == HOSTILE and name in said(root.findall(".//h4")[-1])
     assert f"reference {HOSTILE}" in said(root) and not root.xpath("//@onerror")
     scripts = ["alert" in script.text for script in root.iter("script")]
-    assert scripts == [False] * (kind == "concaps")
+    assert scripts == [False]
     assert all(link.startswith(("data:image/", "#")) for link in root.xpath("//@src | //@href"))
 
 
@@ -305,7 +380,8 @@ def test_caption_inlines_a_fetched_picture_and_keeps_its_json(tiny, tmp_path, ca
         asked = [file, "--run", run, "--fetch", "--allow-private", "--json", "--report", out]
         caption.main(list(map(str, asked)))
     [result], root = json.loads(capsys.readouterr().out), html.parse(out).getroot()
-    assert result["caption"] in said(root.find_class("chosen")[0]) and picture.url in said(root)
+    assert result["caption"] in root.xpath("//div[contains(@class, 'chosen')]/@title")
+    assert picture.url in said(root)
     assert "SECRET" not in said(root) and "reference" not in said(root)
     jpeg = base64.b64decode(root.find(".//image").get("href").split(",")[1])
     assert Image.open(io.BytesIO(jpeg)).size == (256, 256)
