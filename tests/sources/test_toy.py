@@ -1,6 +1,10 @@
 import re
 
+import numpy as np
+from PIL import Image, ImageColor
+
 from sources import toy
+from sources.toy_pictures import SKINS
 from support.corpus import Corpus
 
 
@@ -23,3 +27,17 @@ def test_captions_need_the_text_for_names_and_the_picture_for_the_rest(tiny):
             assert named(toy.ACTIONS, picture.caption) == named(toy.ACTIONS, picture.description)
             hooded += not picture.faces
     assert hooded > 0
+
+
+def test_a_guest_keeps_one_skin_colour_within_an_article(tiny):
+    palette = np.array([ImageColor.getrgb(skin) for skin in SKINS])
+
+    def skin(picture):
+        """The one that most pixels of the head have. A face's box has room for a hat around it."""
+        face = Image.open(tiny.corpus / picture.path).crop(picture.faces[0]).resize((34, 35))
+        pixels = np.array(face.crop((11, 22, 23, 31))).reshape(-1, 1, 3)
+        return (abs(pixels - palette).max(2) < 12).sum(0).argmax()
+
+    seen = [[skin(p) for p in article.pictures if p.faces] for article in Corpus(tiny.corpus)]
+    assert all(len(set(skins)) == 1 for skins in seen)
+    assert len({skins[0] for skins in seen if len(skins) > 1}) > 1
