@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from sources import toy_shop
+from support.console import UserError
 from support.corpus_writer import write_corpus
+from teaching import figures
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = {"concaps": "teaching", "mssrd": "."}  # and the folder that each starts in
@@ -48,8 +50,20 @@ def test_a_notebook_trains_draws_and_ends_on_something_to_play_with(
     nbclient.execute(notebook, cwd=str(clone / NOTEBOOKS[name]), timeout=600)
 
     shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
-    assert sum("image/png" in data for data in shown) >= 8
+    assert sum("image/png" in data for data in shown) >= 6
+    assert len({figures.drawn(notebook, figure) for figure in figures.DRAWN[name]}) == 2
+    assert any('class="lattice"' in data.get("text/html", "") for data in shown) or name == "mssrd"
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
     played = [data["text/html"] for data in shown if "text/html" in data][-1]
     assert PLAYS[name][1] in played and "<i>" not in played
     assert (clone / f"runs/{name}-small-1/best.pt").is_file()
+
+
+def test_the_docs_figures_are_of_synthetic_data_only(tmp_path):
+    (tmp_path / "test").mkdir()
+    with pytest.raises(UserError, match="run evaluate.py"):
+        figures.main([str(tmp_path)])
+    (tmp_path / "test/report.html").touch()
+    (tmp_path / "test/metrics.json").write_text('{"system": "concaps", "synthetic": false}')
+    with pytest.raises(UserError, match="synthetic data"):
+        figures.main([str(tmp_path)])
