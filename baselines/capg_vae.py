@@ -1,11 +1,13 @@
 """After CAPG-VAE (Chatterjee and Schwing, 2018): tie each topic to the sentence before, and to all.
 
 A random code z stands for what the picture leaves open, so one picture has many paragraphs.
-In runs as short as `small`'s and `warm`'s, the decoder learns to ignore it.
 
 Our reading:
 - The equations were not checked against the paper. The decoder keeps the shared LSTMs, where
   the paper has GRUs. The details of the VAE are ours.
+- A VAE's decoder tends to ignore z, and its KL term then falls to 0. So that term's weight is
+  annealed, and μ is batch-normalised to a fixed spread, which keeps different paragraphs' codes
+  apart. Annealing or free bits alone leave them alike.
 - The global topic sums the topics up to the model's own stop flag, in training too.
 - When writing, the seed and the picture decide the draw of z, so that a score can be repeated.
 """
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from baselines.common import Baseline
+from baselines.common import Baseline, normalised
 from baselines.regions_hierarchical import RegionsHierarchical
 from config import Config
 from support.device import in_fp32
@@ -25,6 +27,7 @@ from topdown import State
 
 ALPHA, BETA = 1.0, 1.5
 CODE = 64  # Z, the width of z
+SPREAD = 0.3  # γ, of μ over a batch; the KL term can't fall below Z γ² / 2, or 2.9 nats a paragraph
 
 
 class Coded(NamedTuple):
@@ -67,11 +70,14 @@ class Coherent(RegionsHierarchical):
         return self.coupling((ALPHA * topic + BETA * self.coherence(h)) / (ALPHA + BETA), *given)
 
     def infer(self, regions: Any, reference: Tensor) -> tuple[Tensor, ...]:
-        """μ, log s² = W [v; GRU(reference)]"""
+        """m, log s² = W [v; LN(the mean state of GRU(reference))], and μ = γ BatchNorm(m)."""
         with in_fp32(reference):
             states = self.reader(self.embedding(reference))[0]
-        last = masked_sum(states, reference == self.tokens.end)
-        return self.posterior(torch.cat([self.scene(regions), last], 1)).float().chunk(2, 1)
+        words = reference != self.tokens.pad
+        read = normalised(masked_sum(states, words / words.sum(1, keepdim=True)))
+        both = self.posterior(torch.cat([self.scene(regions), read], 1))
+        mean, log_variance = both.float().chunk(2, 1)  # (B, Z) each
+        return SPREAD * normalised(mean.T).T, log_variance
 
 
 class CAPGVAE(Baseline):
@@ -92,7 +98,7 @@ class CAPGVAE(Baseline):
         terms = super().cross_entropy(coded, reference, 1)
         kl = (mean**2 + log_variance.exp() - 1 - log_variance).sum() / 2
         kl = kl / (reference != self.tokens.pad).sum()
-        # Its weight rises to 1 over the first quarter of the steps, or z would be ignored.
+        # Its weight rises to 1 over the first quarter of the steps.
         self.batches.add_(1)
         weight = (4 * self.batches / (self.config.steps * self.config.accumulate)).clamp(max=1)
         return terms | {"loss": terms["loss"] + weight * kl, "kl": kl}

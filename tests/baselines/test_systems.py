@@ -117,13 +117,19 @@ def test_capg_vae_carries_a_sentence_into_the_next_unless_beta_is_0(monkeypatch)
     assert change() < 1e-6
 
 
-def test_capg_vaes_z_chooses_between_two_paragraphs_for_one_picture():
-    model, one, texts = build("capg-vae"), scenes(1), ["the kite flies.", "ball waves."]
-    coded = capg_vae.Coded(one.features.repeat(2, 1, 1), one.mask.repeat(2, 1), torch.randn(2, 64))
-    model.first.infer = lambda *_: (coded.z, torch.full_like(coded.z, -9))
-    fit(model, lambda: (Context(*coded[:2]), rows(*texts)), 40, 0.01)
-    assert written(model, coded) == texts
-    assert written(model, coded._replace(z=coded.z.flip(0))) == texts[::-1]
+def test_capg_vaes_codes_give_two_paragraphs_where_the_data_has_two():
+    model, two = build("capg-vae", steps=150), scenes(2)
+    texts = ["the kite flies.", "the ball flies.", "kite waves.", "ball waves."] * 25
+    regions = Context(two.features.repeat(50, 1, 1), two.mask.repeat(50, 1))  # kite, ball, kite...
+    batch = Context(regions.features[:16], regions.mask[:16]), rows(*texts[:16])
+    fit(model, lambda: batch, 150, 0.004)
+
+    own = model.first.infer(model.centred(regions), rows(*texts))[0]
+    assert written(model, capg_vae.Coded(*regions, own)) == texts
+    drawn = written(model, capg_vae.Coded(*regions, torch.randn_like(own)))
+    for picture in (0, 1):  # random codes give both of its paragraphs often, and no other
+        counts = [drawn[picture::2].count(text) for text in texts[picture:4:2]]
+        assert min(counts) >= 10 and sum(counts) == 50
 
 
 def test_capg_vae_infers_z_from_the_reference_and_draws_it_when_writing():
