@@ -36,7 +36,7 @@ if __name__ == "__main__":
 import argparse
 import json
 from collections.abc import Iterable
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 import metrics
@@ -197,6 +197,12 @@ def markdown(rows: list[Scores], columns: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *body))
 
 
+def laid_out(rows: list[Scores]) -> list[str]:
+    """The table of the scores, and that of the gains."""
+    parts = (rows, score_columns(rows)), (rows[1:], gain_columns(rows[1:]))
+    return [markdown(*part) for part in parts if part[0]]
+
+
 def described(facts: Scores) -> list[str]:
     """The paragraphs that a table must be read with."""
     kind = " (synthetic)" * facts.get("synthetic", False)
@@ -204,8 +210,8 @@ def described(facts: Scores) -> list[str]:
     tagger = f"; entities by {Path(facts['tagger']).name}" if "tagger" in facts else ""
     scored = "{images:,} images in {articles:,} articles; {protocol} protocol".format(**facts)
     meaning = (
-        "A Δ is the gain over the first item, with its 95% paired bootstrap interval over "
-        "articles.\nIt leaves out how much a run of another seed would differ."
+        "A Δ is the gain over the first row of the scores, with its 95% paired bootstrap interval\n"
+        "over articles. It leaves out how much a run of another seed would differ."
     )
     return [f"{corpus}{scored}{tagger}.", *facts["notes"], meaning]
 
@@ -215,10 +221,8 @@ def main(argv: list[str] | None = None) -> None:
     check_writable(args.out)
     facts, scores = measure(args.items, args)
     rows = against_first([(item, scores[item]) for item in args.items])
-    tables = [markdown(rows, score_columns(rows))]
-    tables += [markdown(rows[1:], gain_columns(rows[1:]))] if rows[1:] else []
     heading, *notes = described(facts)
-    page = "\n\n".join(chain([heading], tables, notes)) + "\n"
+    page = "\n\n".join([heading, *laid_out(rows), *notes]) + "\n"
     print(json.dumps(facts | {"rows": rows}) if args.json else page.rstrip())
 
     files = (args.out / f"compare-{n}.md" for n in count(1))

@@ -14,7 +14,7 @@ from pipeline.examples import Record, select, target_of
 from report.folder import Results
 from sources.annotations import json_values
 from sources.captions_file import read_placed
-from sources.files import read_text
+from sources.files import NO_FLAG, read_text
 from support.console import UserError, command
 from support.device import choose_device, within_memory
 from support.manifest import digest
@@ -31,7 +31,7 @@ class Captions(NamedTuple):
 def read_items(items: Iterable[str], args: argparse.Namespace) -> dict[str, Captions]:
     @cache  # RUN and RUN:beam are one decoding
     def whole(path: str, flags: str) -> Captions:
-        if not flags and not Path(path, "config.json").exists():
+        if not flags and not any(Path(path, n).exists() for n in ("best.pt", "config.json")):
             return stored(Path(path))
         parts = [decoded(path, flags, split, args) for split in (args.split or "").split("+")]
         records = {name: record for part in parts for name, record in part.records.items()}
@@ -47,7 +47,8 @@ def read_items(items: Iterable[str], args: argparse.Namespace) -> dict[str, Capt
 
 
 def text_of(record: Record, part: str, item: str) -> str:
-    texts = {f"stage{n}": text for n, text in enumerate(record.get("stages") or [])}
+    stages = record["stages"] if isinstance(record.get("stages"), list) else []
+    texts = {f"stage{n}": text for n, text in enumerate(stages)}
     texts |= {"": record["generated"], "beam": record.get("beam")}
     texts["references"] = next(iter(record["references"]), None)
     if not isinstance(texts.get(part), str):
@@ -66,6 +67,9 @@ def decoded(run: str, flags: str, split: str, shared: argparse.Namespace) -> Cap
     args.run, args.data, args.split = Path(run) if run else None, shared.data, split
     system, corpus, result, origin = evaluate.load_system(args, choose_device(shared.device))
     out = evaluate.results_folder(args, system, result)
+    if not out and args.run and args.run.is_dir():  # a baseline, which evaluate.py does not keep
+        words = [result["split"], args.baseline]
+        out = Results.within(args.run, words, evaluate.settings_of(args, result))
     if out and written(out.folder / "captions.jsonl").get("origin") == origin:
         return stored(out.folder)
     articles = select(corpus, result["split"], system.pictures).articles()
@@ -88,13 +92,13 @@ def stored(path: Path) -> Captions:
         raise UserError(f"{path} is no run, folder of results or file of captions; check the name")
     receipt = written(file)
     settings, origin = receipt.get("settings", {}), receipt.get("origin", {})
-    best = Path(settings.get("run", file.resolve().parents[1]), "best.pt")
+    best = Path(settings.get("run", file.resolve().parent.parent), "best.pt")
     if "decode" in settings and best.is_file() and origin.get("weights") != digest(best):
         raise UserError(
             f"{path} was not decoded from the weights that {best.parent} has now; name that run "
             f"in its place, or run {command('evaluate')} on it again"
         )
-    lines = zip(read_placed(file).items(), json_values(read_text(file, None), file))
+    lines = zip(read_placed(file, NO_FLAG).items(), json_values(read_text(file), file))
     records = {name: line | {"references": truths} for (name, (*_, truths)), (_, line) in lines}
     return Captions(records, origin)
 

@@ -1,96 +1,40 @@
-"""The papers' experiments, as data: the runs to train, and the rows that compare them."""
+"""The papers' experiments, as data: the runs to train, and the lists that compare.py is handed."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from baselines.presets import SYSTEMS
 from config import Config
-from pipeline.flags import flags
 from support.rooms import NEWS, PARAGRAPH
 
-REDECODERS = {"paper": "The paper's module", "attention": "Ours, with attention"}
-UNMATCHED: dict[str, Any] = {"doubt_penalty": 0, "match_weight": 0}
-DECODINGS: dict[str, dict[str, Any]] = {  # each does without more of warm's steering
-    "no-doubt": {"doubt_penalty": 0},
-    "no-match": UNMATCHED,
-    "unsteered": UNMATCHED | {"echo_penalty": 0, "length_share": 0, "min_tokens": 31},
-}
+REDECODERS = ("paper", "attention")
 RUNS: dict[str, dict[str, Any]] = {  # each run's folder, and its settings beyond the preset's
-    "concaps": {},
     **{model: {"model": model} for model in SYSTEMS},  # with the budget of the paper's preset
     **{f"{model}-longer": {"model": model} for model in NEWS},  # with their own
+    "concaps": {},
     "transform-and-tell": {"lambdas": (1, 0, 0, 0)},
     "vert": {"lambdas": (1, 0.01, 0, 0)},
     "vert-horicoh1": {"lambdas": (1, 0.01, 0.01, 0)},
     "vert-horicoh2": {"lambdas": (1, 0.01, 0, 0.1)},
-    "as-printed": {"add_words": False, "fakes": "corpus", "span": 0, "beam": 3, "caption_beam": 3},
-    "no-cues": {"picture_names": 0, "picture_words": 0},
-    "unmatched": {"context": "nearest", "text_tokens": 192, "picture_words": 0, "match_weight": 0},
+    "add-words": {"add_words": True, "fakes": "article"},
     "judge1": {"lambdas": (0, 0, 1, 0)},
     "judge2": {"lambdas": (0, 0, 0, 1)},
     "mssrd": {"model": "mssrd"},
-    **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in range(5)},
-    **{fusion: {"model": "mssrd", "fusion": fusion} for fusion in ("product", "add")},
     "open": {"model": "mssrd", "gate": "open"},
+    **{f"stages-{n}": {"model": "mssrd", "stages": n} for n in range(5)},
+    **{name: {"model": "mssrd", "fusion": name} for name in ("product", "add")},
     **{name: {"model": "mssrd", "redecoder": name} for name in REDECODERS},
 }
 RUNS |= {f"{name}-blank": RUNS[name] | {"draft": "blank"} for name in REDECODERS}
-BASELINE = "stages-0"
+SEEDS = (1, 2)  # beside 0
+RUNS |= {f"{name}-seed{n}": own | {"seed": n} for name, own in RUNS.items() for n in SEEDS}
 JUDGES = ("judge1", "judge2")
-SEEDS = (0, 1, 2)
 
 
-@dataclass(frozen=True)
-class System:
-    """One way to get a caption for every test picture."""
-
-    source: str  # a key of RUNS, or lead, textrank, match or references
-    decode: str = ""  # greedy, beam or a key of DECODINGS, in place of the run's own way
-    shuffle: str = ""
-    stage: int = -1
-    seed: int = 0
-    matched: bool = False  # held to as many words, for each picture, as MSSRD's baseline writes
-
-    @property
-    def run(self) -> str:
-        return self.source + (f"-seed{self.seed}" if self.seed else "")
-
-    @property
-    def name(self) -> str:
-        stage = f"stage{self.stage}" if self.stage >= 0 else ""
-        return "-".join(
-            filter(None, (self.run, self.decode, self.shuffle, stage, "matched" * self.matched))
-        )
-
-    @property
-    def reads(self) -> list[str]:
-        """The runs that its texts depend on."""
-        return [self.run] + [BASELINE] * self.matched
-
-
-Row = tuple[str, System, System | None]  # label, system, and what the gain is over
-
-
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     title: str
-    about: str
-    columns: tuple[str, ...]  # keys of a result
-    gains: tuple[str, ...]  # those whose gain gets an interval
-    rows: list[Row]
-
-
-def over(base: System, rows: dict[str, System]) -> list[Row]:
-    return [(label, system, None if system == base else base) for label, system in rows.items()]
-
-
-NEWS_SCORES = ("bleu4", "meteor", "rouge", "cider", "ne_precision", "ne_recall")
-VARIANTS = {
-    "+VertCoh": System("vert"),
-    "+VertCoh+HoriCoh1": System("vert-horicoh1"),
-    "+VertCoh+HoriCoh2": System("vert-horicoh2"),
-    "+VertCoh+HoriCoh1+HoriCoh2": System("concaps"),
-}
+    rows: dict[str, str]  # a label, and an item of compare.py that starts with a key of RUNS
+    within: tuple[str, ...] = ("all",)  # the choices of --rows that have it
+    about: str = ""
 
 
 def equal_budget(config: Config) -> str:
@@ -101,202 +45,71 @@ def equal_budget(config: Config) -> str:
     )
 
 
-def copying(config: Config) -> dict[str, System]:
-    """The systems that copy a sentence of the article."""
-    rows = {"`lead`": System("lead"), "TextRank": System("textrank")}
-    return rows | {"Best-matching sentence": System("match")} if has_parts(config) else rows
-
-
-def has_parts(config: Config) -> bool:
-    """Whether it is ConCaps's `warm`, with its matched context and its steering."""
-    return config.context == "matched"
-
-
-def concaps_systems(config: Config, longer: int = 0) -> list[Table]:
-    """The main table. `longer` is the compared systems' own steps, where those are more."""
-    ours = System("concaps")
-    rows = copying(config) | {SYSTEMS[model].title: System(model) for model in NEWS}
-    rows |= {"Transform and Tell": System("transform-and-tell")} | VARIANTS
-    about = f"{equal_budget(config)} The gain is over the last row, the whole of ConCaps."
-    about += " It and Transform and Tell start from a pretrained decoder." * config.warm_start
-    title = "Captions (the shape of ConCaps Tables 2-4)"
-    main = Table(title, about, NEWS_SCORES, ("cider",), over(ours, rows))
-    again = over(ours, {SYSTEMS[model].title: System(f"{model}-longer") for model in NEWS})
-    about = f"The same systems with their presets' {longer:,} steps. The gain is as above."
-    return [main, *[Table("With more steps", about, NEWS_SCORES, ("cider",), again)] * bool(longer)]
-
-
-def mssrd_systems(config: Config, facts: bool) -> list[Table]:
-    gains = ("facts", "cider") if facts else ("cider",)
-    scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words")
-    rows = {SYSTEMS[model].title: System(model) for model in PARAGRAPH}
-    rows |= {"The baseline, without MSSRD": System(BASELINE), "With MSSRD": System("mssrd")}
-    about = (
-        f"{equal_budget(config)} All decode greedily, with the same trigram penalty and limits on "
-        "length. The gain is over the baseline."
-    )
-    title = "The compared systems (the shape of MSSRD Table 1)"
-    return [Table(title, about, scores, gains, over(System(BASELINE), rows))]
-
-
-def inputs_table(*shuffles: str) -> Table:
-    ours = System("concaps")
-    rows = {"ConCaps": ours} | {f"Shuffled {w}": replace(ours, shuffle=w) for w in shuffles}
-    about = "Each picture, or text, is dealt to another example. The gain is over the true pairing."
-    return Table("What the inputs add", about, NEWS_SCORES, ("cider",), over(ours, rows))
-
-
-def concaps_main(config: Config) -> list[Table]:
-    """What a single run can show."""
-    ours, scores = System("concaps"), (*NEWS_SCORES, "repeats", "words")
-    own = {"ConCaps, first level alone": replace(ours, decode="beam"), "ConCaps": ours}
-    rows, gains = over(System("lead"), copying(config) | own), ("cider", "ne_precision")
-    main = Table("Captions", "The gain is over `lead`.", scores, gains, rows)
-    return [main, inputs_table("pictures")]
-
-
-def concaps_tables() -> list[Table]:
-    ours = System("concaps")
-    tell = System("transform-and-tell")  # with no head, two-level decoding is plain beam search
-    trained = {"Show Attend Tell": System("show-attend-tell"), "Transform and Tell": tell}
-    models = trained | VARIANTS
-    decodings = [
-        row
-        for label, system in VARIANTS.items()
-        for row in over(
-            replace(system, decode="beam"),
-            {f"{label}, {way}": replace(system, decode=way) for way in ("greedy", "beam")}
-            | {f"{label}, two-level": system},
-        )
-    ]
-    by_seed = [
-        row
-        for seed in SEEDS
-        for row in over(
-            replace(tell, seed=seed),
-            {
-                f"Seed {seed}, Transform and Tell": replace(tell, seed=seed),
-                f"Seed {seed}, ConCaps, plain beam": replace(ours, seed=seed, decode="beam"),
-                f"Seed {seed}, ConCaps": replace(ours, seed=seed),
-            },
-        )
-    ]
-    by_seed.append(("Seed 0, ConCaps as printed", System("as-printed"), tell))
-    return [
-        Table(
-            "Coherence (the shape of ConCaps Table 5)",
-            "The gain is over Transform and Tell.",
-            ("horicoh1", "horicoh2", "agreement"),
-            ("horicoh1", "horicoh2", "agreement"),
-            over(tell, {"References": System("references")} | models),
-        ),
-        Table(
-            "Decoding",
-            "The gain is over the same model's plain beam search.",
-            ("cider", "ne_precision", "agreement"),
-            ("cider", "agreement"),
-            decodings,
-        ),
-        Table(
-            "Coherence over three seeds",
-            "The gain is over the same seed's Transform and Tell, which is `--lambdas 1,0,0,0`. "
-            f"As printed is `{' '.join(flags(RUNS['as-printed']))}`.",
-            ("cider", "ne_precision", "ne_recall", "agreement"),
-            ("cider", "agreement"),
-            by_seed,
-        ),
-        inputs_table("pictures", "texts"),
-    ]
-
-
-def parts_table() -> Table:
-    ours = System("concaps")
-    rows = {
-        "ConCaps": ours,
-        "Names and figures not doubted": replace(ours, decode="no-doubt"),
-        "Nor candidates matched with the picture": replace(ours, decode="no-match"),
-        "Nor steered; 31 tokens at least": replace(ours, decode="unsteered"),
-        "Trained with no names or words first": System("no-cues"),
-        "Trained on the nearest text": System("unmatched"),
+def concaps_tables(config: Config, longer: bool) -> list[Table]:
+    """`longer` says that the compared systems' own presets have more steps than this one."""
+    tell = {"Transform and Tell": "transform-and-tell"}
+    copying = {"`lead`": "concaps --baseline lead", "TextRank": "concaps --baseline textrank"}
+    if config.context == "matched":
+        copying["Best-matching sentence"] = "concaps --baseline match"
+    variants = {
+        "+VertCoh": "vert",
+        "+VertCoh+HoriCoh1": "vert-horicoh1",
+        "+VertCoh+HoriCoh2": "vert-horicoh2",
+        "+VertCoh+HoriCoh1+HoriCoh2": "concaps",
     }
-    about, gains = "The gain is over the whole preset.", ("cider", "ne_precision")
-    scores = (*gains, "ne_recall", "words")
-    return Table("What warm's parts add", about, scores, gains, over(ours, rows))
-
-
-def mssrd_tables(full: bool, config: Config, facts: bool) -> list[Table]:
-    """`config` is the preset's. A corpus with `facts` to check is small, and gets more seeds."""
-    gains = ("facts", "cider") if facts else ("cider",)
-    scores = (*gains[:-1], "meteor", "cider", "bleu1", "bleu2", "bleu3", "bleu4", "words", "spread")
-    brief = (*gains, "words")
-    ours, first, baseline = System("mssrd"), System("mssrd", stage=0), System(BASELINE)
-    kinds = {n: System(n) for n in REDECODERS if full} | {config.redecoder: ours}
-
-    def stages(n: int) -> str:
-        return f"{n} stage{'s' * (n > 1)}"
-
-    rows, own = {"0 stages: the baseline": baseline}, stages(config.stages)
-    for n in (1, 2, 3, 4) if full else (config.stages,):
-        rows[stages(n)] = ours if n == config.stages else System(f"stages-{n}")
-    rows |= {f"{own}, `--fusion {name}`": System(name) for name in ("product", "add") if full}
-    others = {n: system for n, system in kinds.items() if system != ours}
-    rows |= {f"{own}, `--redecoder {n}`": system for n, system in others.items()}
-
-    within = {f"Stage {n}": replace(ours, stage=n) for n in range(config.stages)}
-    within[f"Stage {config.stages}"] = ours
-    within[f"Stage {config.stages}, shuffled pictures"] = replace(ours, shuffle="pictures")
-
-    controls: list[Row] = []
-    for name, system in kinds.items():
-        label, blank = REDECODERS[name], System(f"{name}-blank")
-        controls += over(blank, {f"{label}, `--draft blank`": blank, label: system})
-    controls.append((f"{REDECODERS[config.redecoder]}, `--gate open`", System("open"), ours))
-
-    def held(system: System) -> System:
-        return replace(system, matched=True)
-
-    matched = over(baseline, {label: s if s == baseline else held(s) for label, s in rows.items()})
-    matched += [(label, held(system), base and held(base)) for label, system, base in controls]
-
-    seeds = []
-    for seed in SEEDS:
-        alone, drafted, last = (replace(s, seed=seed) for s in (baseline, first, ours))
-        named = {"the baseline": alone, "stage 0": drafted, "the last stage": last}
-        seeds += over(alone, {f"Seed {seed}, {label}": system for label, system in named.items()})
+    systems = tell | copying | {SYSTEMS[model].title: model for model in NEWS} | variants
+    about = equal_budget(config)
+    about += " ConCaps and Transform and Tell start from a pretrained decoder." * config.warm_start
+    again = tell | {SYSTEMS[model].title: f"{model}-longer" for model in NEWS}
+    levels = {"ConCaps, plain beam": "concaps:beam", "ConCaps": "concaps"}
+    ours = {"`--add-words --fakes article`": "add-words"}
+    ours |= {} if config.span else {"`--span 12`": "concaps --span 12"}
+    shuffled = {f"Shuffled {what}": f"concaps --shuffle {what}" for what in ("pictures", "texts")}
+    coherence = tell | variants | {"References": "concaps:references"}
 
     tables = [
-        Table(
-            "Paragraphs (the shape of MSSRD Table 2)",
-            "A run for each row, with the same steps. The gain is over the baseline. The preset "
-            f"has `--redecoder {config.redecoder}`.",
-            scores,
-            gains,
-            over(baseline, rows),
-        ),
-        Table(
-            "The stages of one run",
-            "The gain is over stage 0. Words and Spread are the mean and the standard deviation "
-            "of a paragraph's length.",
-            scores,
-            gains,
-            over(first, within),
-        ),
-        Table(
-            "Controls",
-            "A run for each row. A re-decoder's gain is over the same one trained with a blank "
-            "draft. The last row's is over the same one with its gates.",
-            brief,
-            gains,
-            controls,
-        ),
-        Table(
-            "At matched length",
-            "The last stage may not end until it has as many words as the baseline wrote for that "
-            "picture, and is cut there. Each gain is over the same system as above.",
-            brief,
-            gains,
-            matched,
-        ),
+        Table("Captions", copying | levels, ("main",)),
+        Table("Captions (the shape of ConCaps Tables 2-4)", systems, ("all", "systems"), about),
+        *[Table("With their own presets' steps", again, ("all", "systems"))] * longer,
+        Table("Coherence (the shape of ConCaps Table 5)", coherence),
+        Table("Beyond the paper", {"ConCaps": "concaps"} | ours),
+        Table("What the inputs add", {"ConCaps": "concaps"} | shuffled, ("all", "main")),
     ]
-    about = "The gain is over the same seed's baseline."
-    return tables + [Table("Three seeds", about, brief, gains, seeds)] * facts
+    for label, run in variants.items():
+        ways = {"Plain beam": f"{run}:beam", "Greedy": f"{run} --decode greedy", "Two-level": run}
+        tables.append(Table(f"Decoding {label}", ways))
+    return tables + [seeded(tell | levels, seed) for seed in SEEDS]
+
+
+def mssrd_tables(config: Config, small: bool) -> list[Table]:
+    """A `small` corpus gets more seeds, even with `--rows main`."""
+    both, baseline = ("all", "main"), {"The baseline, without MSSRD": "stages-0"}
+    ours = {"With MSSRD": "mssrd"}
+    systems = baseline | {SYSTEMS[model].title: model for model in PARAGRAPH} | ours
+    about = f"{equal_budget(config)} All decode greedily, with the same penalty and limits."
+    kinds = {name: name for name in REDECODERS} | {config.redecoder: "mssrd"}
+    varied = {f"`--stages {n}`": f"stages-{n}" for n in range(1, 5) if n != config.stages}
+    varied |= {f"`--fusion {name}`": name for name in ("product", "add")}
+    varied |= {f"`--redecoder {name}`": run for name, run in kinds.items() if run != "mssrd"}
+    stages = {f"Stage {n}": f"mssrd:stage{n}" for n in range(config.stages + 1)}
+    stages["Shuffled pictures"] = "mssrd --shuffle pictures"
+    preset = f"The preset has `--stages {config.stages} --redecoder {config.redecoder}`."
+
+    tables = [
+        Table("Systems (the shape of MSSRD Table 1)", systems, ("all", "systems"), about),
+        Table("Paragraphs", baseline | ours, ("main",), preset),
+        Table("Paragraphs (the shape of MSSRD Table 2)", baseline | ours | varied, about=preset),
+        Table("The stages of one run", stages, both),
+        Table("What the gates add", {"`--gate open`": "open"} | ours, both),
+    ]
+    for name, run in kinds.items():
+        rows = {"`--draft blank`": f"{name}-blank", "With the draft": run}
+        within = both if run == "mssrd" else ("all",)
+        tables.append(Table(f"What the draft adds to `--redecoder {name}`", rows, within))
+    rows = baseline | {"Stage 0": "mssrd:stage0"} | ours
+    return tables + [seeded(rows, seed)._replace(within=both) for seed in SEEDS if small]
+
+
+def seeded(rows: dict[str, str], seed: int) -> Table:
+    parts = {label: item.partition(":") for label, item in rows.items()}
+    return Table(f"Seed {seed}", {k: f"{a}-seed{seed}{b}{c}" for k, (a, b, c) in parts.items()})

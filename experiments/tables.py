@@ -1,171 +1,150 @@
-"""Rerun the papers' comparisons on a corpus, and write them as tables. Run it again to resume."""
+"""Train the runs of rows.py on a corpus, and hand them to compare.py. Run it again to resume."""
 
 import argparse
+import re
 import shlex
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from baselines import readings
-from baselines.presets import SYSTEMS
-from experiments import rows
-from experiments.rows import RUNS, System, Table
+from baselines.presets import SYSTEMS, phases
+from config import Config, preset, takers
+from experiments.rows import JUDGES, RUNS, Table, concaps_tables, mssrd_tables
 from pipeline.flags import STAGE_0, add_device, add_flags, flags, given
-from report.results import COLUMNS
-from sources.toy import is_toy
 from sources.toy_shop import default_corpus, is_shop
-from support.console import Parser, UserError, at_least, flag, run_command
+from support.console import Parser, UserError, at_least, before_torch, flag, run_command
 from support.corpus import Corpus
 from support.writing import check_writable
 
 TABLES = Path("runs/tables")
-NAMES = COLUMNS | {"repeats": "Repeats", "words": "Words", "spread": "Spread"}
-JUDGE_COLUMNS = ("accuracy", "references", "fakes", "mixed")
+TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+PAPERS = {"concaps": ("ConCaps", "caption"), "mssrd": ("MSSRD", "description")}
 OWN_SETTINGS = {"lambdas", "fakes", "stages", "fusion", "seed", "draft", *STAGE_0}  # of the rows
 
 
 def make_parser() -> Parser:
     parser = Parser(prog="python -m experiments.tables", description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the toy corpora")
-    parser.add_argument(
-        "--rows",
-        choices=("all", "main", "parts", "systems"),
-        default="all",
-        help="main: the least; parts: also a run without each part of warm; systems: only the "
-        "table of the systems that each paper compares with",
-    )
-    parser.add_argument(
-        "--no-training", action="store_true", help="leave out the rows whose runs are not finished"
-    )
-    parser.add_argument("--split", choices=("val", "test", "val+test"), default="test")
-    parser.add_argument("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
-    parser.add_argument("--out", type=Path, default=TABLES, metavar="DIR", help="for the pages")
-    parser.add_argument("--jobs", type=at_least(1), default=1, metavar="N", help="runs at a time")
+    add = parser.add_argument
+    add("--data", type=Path, metavar="DIR", help="default: the toy corpora")
+    kinds = "main: the least; systems: only those that each paper compares with"
+    add("--rows", choices=("all", "main", "systems"), default="all", help=kinds)
+    add("--no-training", action="store_true", help="leave out the rows of unfinished runs")
+    add("--split", choices=("val", "test", "val+test"), default="test")
+    add("--runs", type=Path, metavar="DIR", help="default: runs/tables/DATA-PRESET")
+    add("--out", type=Path, default=TABLES, metavar="DIR", help="for the pages")
+    add("--jobs", type=at_least(1), default=1, metavar="N", help="runs at a time")
     add_device(parser)
     add_flags(parser)
     return parser
 
 
-def markdown(header: list[str], body: list[list[str]]) -> str:
-    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *body]
-    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+if __name__ == "__main__":
+    before_torch(make_parser())
+
+# ruff: noqa: E402
+from experiments import compare
+from pipeline.opening import check_device
+from pipeline.runs import Run
+from support.device import choose_device
 
 
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
+@dataclass(frozen=True)
+class Experiment:
+    """The runs of one paper on one corpus, in `folder`. `settings` apply to them all."""
 
+    model: str
+    corpus: Corpus
+    folder: Path
+    settings: dict[str, Any]
+    device: str
 
-def render(table: Table, outcomes: dict[System, dict[str, Any]]) -> str:
-    from pipeline.bootstrap import paired_interval
+    def settings_of(self, run: str) -> dict[str, Any]:
+        model = RUNS[run].get("model", "concaps")
+        settings = {k: v for k, v in self.settings.items() if model in takers(k)} | RUNS[run]
+        if run in SYSTEMS:  # it gets as many steps and pictures as the paper's model
+            ours = self.config_of(self.model)
+            settings |= {"batch": ours.batch} | phases(model, ours.steps + ours.scst_steps)
+        return settings
 
-    def gain(system: System, base: System | None, key: str) -> str:
-        interval = base and paired_interval(*(outcomes[s]["tallies"][key] for s in (system, base)))
-        return "{:+.1f} ({:+.1f}, {:+.1f})".format(*interval) if interval else ""
+    def config_of(self, run: str) -> Config:
+        return preset(**self.settings_of(run))
 
-    header = ["", *(NAMES[key] for key in table.columns), *(f"Δ {NAMES[k]}" for k in table.gains)]
-    body = [
-        [label]
-        + [figure(outcomes[system][key]) for key in table.columns]
-        + [gain(system, base, key) for key in table.gains]
-        for label, system, base in table.rows
-    ]
-    return f"## {table.title}\n\n{table.about}\n\n{markdown(header, body)}"
-
-
-def render_judges(judges: dict[str, dict[str, Any]], outcome: dict[str, Any]) -> str:
-    articles = sum(count for _, count in outcome["tallies"]["horicoh1"])
-    body = [[NAMES[k], *(figure(j[name]) for name in JUDGE_COLUMNS)] for k, j in judges.items()]
-    return (
-        "## The judges (after ConCaps Table 9)\n\nBalanced accuracy, then the score of the "
-        "references, of their fakes, and of the references mixed across articles. "
-        f"{articles:,} articles have two pictures or more, and count.\n\n"
-        + markdown(["", *map(str.capitalize, JUDGE_COLUMNS)], body)
-    )
-
-
-def render_readings(systems: list[System]) -> list[str]:
-    models = [system.source for system in systems if system.source in SYSTEMS]
-    items = [f"- **{SYSTEMS[m].title}.** {' '.join(readings(m))}" for m in models if readings(m)]
-    about = (
-        "The systems are rebuilt here, and none was checked against its published scores. "
-        '"After" marks those whose equations we could not check either.'
-    )
-    return ["## Our reading of the compared systems", about, "\n".join(items)] if items else []
-
-
-def tables_for(experiment: Any, selection: str) -> list[Table]:
-    config, full = experiment.config, selection == "all"
-    if experiment.model == "concaps":
-        own = experiment.config_of(System("show-attend-tell-longer")).steps
-        compared = rows.concaps_systems(config, own if own > config.steps else 0)
-        others = rows.concaps_tables() if full else rows.concaps_main(config)
-        if rows.has_parts(config) and selection != "main":
-            others.append(rows.parts_table())
-    else:
-        facts = is_shop(experiment.corpus[0].id)
-        compared, others = rows.mssrd_systems(config, facts), rows.mssrd_tables(full, config, facts)
-    return compared if selection == "systems" else compared * full + others
-
-
-def already_trained(table: Table, experiment: Any) -> Table:
-    """Without the rows that would need training, which its text then names."""
-
-    def ready(system: System | None) -> bool:
-        return not system or system.source not in RUNS or experiment.finished(system)
-
-    kept = [row for row in table.rows if ready(row[1]) and ready(row[2])]
-    left = "; ".join(row[0] for row in table.rows if row not in kept)
-    return replace(table, rows=kept, about=table.about + f" Not trained: {left}." * bool(left))
-
-
-def models_for(corpus: Corpus) -> list[str]:
-    """The papers whose texts the corpus has."""
-    fields = {"concaps": "caption", "mssrd": "description"}
-    return [m for m, f in fields.items() if any(getattr(p, f) for a in corpus for p in a.pictures)]
-
-
-def write_page(experiment: Any, args: argparse.Namespace, name: str) -> Path:
-    """Train what is lacking, score it, and lay the tables out."""
-    model, corpus, tables = experiment.model, experiment.corpus, tables_for(experiment, args.rows)
-    if args.no_training:
-        needed = experiment.runs([System(model)])
-        if lacking := [each.run for each in needed if not experiment.finished(each)]:
+    def finished(self, name: str) -> bool:
+        """Whether a run is there, and trained to the end. One with other settings is an error."""
+        run, config = Run(self.folder / name), self.config_of(name)
+        if not (run.folder / "config.json").exists():
+            return False
+        was, stored = run.settings()
+        changed = [flag(k) for k, v in asdict(config).items() if v != getattr(was, k)]
+        if changed or stored["fingerprint"] != self.corpus.fingerprint:
             raise UserError(
-                f"the tables rest on {experiment.folder / lacking[0]}, which is not trained; "
-                "leave out --no-training"
+                f"{run.folder} was trained with another {', '.join(changed) or 'corpus'}; "
+                "delete it, or choose another --runs"
             )
-        tables = [already_trained(table, experiment) for table in tables]
-    named = (system for table in tables for _, system, _ in table.rows)
-    systems = list(dict.fromkeys([*named, System(model)]))
-    with ThreadPoolExecutor(args.jobs) as pool:
-        try:
-            list(pool.map(experiment.train, experiment.runs(systems)))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    outcomes = experiment.outcomes(systems)
+        return run.finished(config.steps + config.scst_steps)
 
-    one = outcomes[System(model)]
+    def train(self, run: str) -> None:
+        """In a process of its own, as a user would. A run that was stopped goes on."""
+        out = self.folder / run
+        command = flags({"data": self.corpus.folder, "out": out, "device": self.device})
+        command += flags(self.settings_of(run)) + ["--resume"] * (out / "config.json").exists()
+        if subprocess.run([sys.executable, TRAIN, *command], stdout=subprocess.DEVNULL).returncode:
+            raise UserError(f"{out} did not finish; run this again to go on with it")
+
+    def tables(self) -> list[Table]:
+        config = self.config_of(self.model)
+        if self.model == "mssrd":
+            return mssrd_tables(config, is_shop(self.corpus[0].id))
+        return concaps_tables(config, self.config_of("tough-to-beat-longer").steps > config.steps)
+
+
+def run_of(item: str) -> str:
+    return re.split("[: ]", item)[0]
+
+
+def page(experiment: Experiment, args: argparse.Namespace) -> str:
+    # Train what is lacking.
+    model, folder = experiment.model, experiment.folder
+    tables = [table for table in experiment.tables() if args.rows in table.within]
+    items = [item for table in tables for item in table.rows.values()]
+    judges = JUDGES if (model, args.rows) == ("concaps", "all") else ()
+    runs = dict.fromkeys([*map(run_of, items), *judges])
+    lacking = [run for run in runs if not experiment.finished(run)]
+    if not args.no_training:
+        with ThreadPoolExecutor(args.jobs) as pool:
+            list(pool.map(experiment.train, lacking))  # a failure cancels those that wait
+        lacking = []
+    if needed := [run for run in (model, *judges) if run in lacking]:
+        raise UserError(f"{folder / needed[0]} is not trained; leave out --no-training")
+
+    # Score all the rows together.
+    items = [item for item in items if run_of(item) not in lacking]
+    shared = {"data": experiment.corpus.folder, "split": args.split, "device": experiment.device}
+    shared |= {"meteor": True, "judges": [folder / judge for judge in judges] or None}
+    options = compare.make_parser().parse_keywords(shared, [f"{folder}/{i}" for i in items])
+    facts, scores = compare.measure(options.items, options)
+
+    # Lay them out.
     words = ["--rows", args.rows, *["--no-training"] * args.no_training]
-    words += flags(experiment.settings)
-    tagger = f", entities by `{Path(one['tagger']).name}`" if "tagger" in one else ""
-    parts = [
-        f"# {'ConCaps' if model == 'concaps' else 'MSSRD'} on {corpus.folder.resolve().name}"
-        + " (synthetic)" * is_toy(corpus),
-        f"Written by `make tables`, with `{shlex.join(words)}`. {one['images']:,} images "
-        f"of the {args.split} split, `{one['protocol']}` protocol{tagger}. Seed 0, unless "
-        "said. A Δ is a gain, with its 95% paired bootstrap interval over articles; it "
-        "leaves out how much another seed would differ.",
-        *dict.fromkeys(note for outcome in outcomes.values() for note in outcome["notes"]),
-        *(render(table, outcomes) for table in tables if table.rows),
-        *([render_judges(experiment.examined_judges(), one)] if experiment.judged else []),
-        *render_readings(systems),
-    ]
-    unusual = [word for word in (args.rows, args.split) if word not in ("all", "test")]
-    page = args.out / ("-".join([model, name, *unusual]).replace("val+", "val-") + ".md")
-    page.parent.mkdir(parents=True, exist_ok=True)
-    page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    return page
+    made = f"Written by `make tables`, with `{shlex.join(words + flags(experiment.settings))}`."
+    parts = [f"# {PAPERS[model][0]}", f"{made} Seed 0, unless said.", *compare.described(facts)]
+    for title, rows, _, about in tables:
+        kept = [(label, scores[f"{folder}/{i}"]) for label, i in rows.items() if i in items]
+        left = "; ".join(label for label, item in rows.items() if item not in items)
+        parts += [f"## {title}", about, f"Not trained: {left}." * bool(left)]
+        parts += compare.laid_out(compare.against_first(kept)) if kept else []
+    if read := [run for run in runs if run in SYSTEMS and run not in lacking and readings(run)]:
+        parts += [
+            "## Our reading of the compared systems",
+            "The systems are rebuilt here, and none was checked against its published scores. "
+            '"After" marks those whose equations we could not check either.',
+            "\n".join(f"- **{SYSTEMS[run].title}.** {' '.join(readings(run))}" for run in read),
+        ]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -174,30 +153,29 @@ def main(argv: list[str] | None = None) -> None:
     if taken := sorted(OWN_SETTINGS & settings.keys()):
         raise UserError(f"the tables set {flag(taken[0])} themselves; leave it out")
     check_writable(args.out)
-    only = settings.pop("model", None)
-    if args.data:
-        corpus = Corpus(args.data)
-        models = {model: corpus for model in models_for(corpus) if only in (None, model)}
-    else:
-        models = {m: Corpus(default_corpus(m)) for m in ("concaps", "mssrd") if only in (None, m)}
-    if not models:
+    only, device = settings.pop("model", None), choose_device(args.device)
+    corpora = {m: Corpus(args.data or default_corpus(m)) for m in PAPERS if only in (None, m)}
+    corpora = {
+        model: corpus
+        for model, corpus in corpora.items()
+        if any(getattr(p, PAPERS[model][1]) for article in corpus for p in article.pictures)
+    }
+    if not corpora:
         raise UserError(
             f"{args.data or 'the toy corpus'} has no texts for {only or 'either paper'}; the "
             "tables are for --model concaps, which learns captions, and mssrd, which learns "
             "descriptions"
         )
-
-    from experiments.outcomes import Experiment
-    from pipeline.opening import check_device
-    from support.device import choose_device
-
-    device = choose_device(args.device)
-    for model, corpus in models.items():
+    for model, corpus in corpora.items():
         name = f"{corpus.folder.resolve().name}-{settings['preset']}"
-        folder, judged = args.runs or TABLES / name, args.rows == "all" and model == "concaps"
-        experiment = Experiment(model, corpus, args.split, folder, settings, device, judged)
-        check_device(experiment.config, device, args.device)
-        print(f"Wrote {write_page(experiment, args, name)}.")
+        experiment = Experiment(model, corpus, args.runs or TABLES / name, settings, device.type)
+        check_device(experiment.config_of(model), device, args.device)
+        text = page(experiment, args)
+        unusual = [word for word in (args.rows, args.split) if word not in ("all", "test")]
+        file = args.out / ("-".join([model, name, *unusual]).replace("val+", "val-") + ".md")
+        args.out.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        print(f"Wrote {file}.")
 
 
 if __name__ == "__main__":

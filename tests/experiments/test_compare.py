@@ -56,7 +56,7 @@ def captions(folder):
 
 
 def test_each_row_is_what_evaluate_gives_and_nothing_is_decoded_twice(command, run, monkeypatch):
-    shuffled, lead = "run --shuffle pictures", "run --baseline lead --out lead"
+    shuffled, lead = "run --shuffle pictures", "run --baseline lead"
     table = command("run:beam", run, shuffled, lead)
     alone = [command("--run", *i.split(), main=evaluate.main) for i in (run, shuffled, lead)]
     for row, scores in zip(table["rows"], [alone[0]["plain_beam"], *alone], strict=True):
@@ -67,7 +67,8 @@ def test_each_row_is_what_evaluate_gives_and_nothing_is_decoded_twice(command, r
 
     monkeypatch.setattr(items, "caption_articles", None)
     assert command("run:beam", run, shuffled, lead) == table
-    folders = ("run/test:beam", "run/test/captions.jsonl", "run/test-shuffled-pictures", "lead")
+    names = ("test:beam", "test/captions.jsonl", "test-shuffled-pictures", "test-lead")
+    folders = [f"run/{name}" for name in names]
     for row, before in zip(command(*folders)["rows"], table["rows"], strict=True):
         assert row | {"name": ""} == before | {"name": ""}
     pages = sorted(Path("runs/tables").iterdir())

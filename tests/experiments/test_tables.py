@@ -1,24 +1,18 @@
 import json
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import evaluate
 import prepare
 import train
 from baselines.presets import SYSTEMS
-from experiments import outcomes, tables
-from experiments.rows import System
-from pipeline.bootstrap import paired_interval
+from config import preset
+from experiments import items, rows, tables
 from pipeline.flags import flags
 from support.console import UserError
-from support.corpus import Article, Corpus
-from support.corpus_writer import write_corpus
-from support.device import CPU
 
 
 @pytest.fixture
@@ -31,7 +25,7 @@ def make_tables(tiny, tmp_path, monkeypatch):
         train.main(command[2:])
         return type("Done", (), {"returncode": 0})
 
-    monkeypatch.setattr(outcomes, "subprocess", type("Here", (), {"run": here, "DEVNULL": None}))
+    monkeypatch.setattr(tables, "subprocess", type("Here", (), {"run": here, "DEVNULL": None}))
     monkeypatch.setenv("PATH", "")  # no Java, which is slow to start
 
     def run(*more, **settings):
@@ -43,27 +37,49 @@ def make_tables(tiny, tmp_path, monkeypatch):
     return run
 
 
-def row(page, label):
-    line = next(line for line in page.splitlines() if line.startswith(f"| {label} |"))
-    return [cell.strip() for cell in line.split("|")[2:-1]]
+def row(page, label, table=0):
+    """The cells of that label's first row, or of a later one, by heading."""
+    found = []
+    for block in (block for block in page.split("\n\n") if block.startswith("|")):
+        header, *body = ([*map(str.strip, line.split("|")[1:-1])] for line in block.splitlines())
+        found += [dict(zip(header, cells)) for cells in body if cells[0] == label]
+    return found[table]
+
+
+@pytest.mark.parametrize("name", ["small", "warm", "paper"])
+def test_every_row_names_a_run_that_its_preset_can_have_and_no_row_is_another(name):
+    printed = {"add_words": False, "fakes": "corpus"}
+    for model, listed in (("concaps", rows.concaps_tables), ("mssrd", rows.mssrd_tables)):
+        for table in listed(preset(model, name), True):
+            configs = {
+                (preset(preset=name, **printed | rows.RUNS[run]), item.removeprefix(run))
+                for item in table.rows.values()
+                for run in [tables.run_of(item)]
+            }
+            assert len(configs) == len(table.rows) > 1, table.title
 
 
 @pytest.mark.slow
 def test_all_the_tables_are_written_and_nothing_is_done_twice(make_tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("experiments.rows.SEEDS", (0, 1))
-    assert len(make_tables(scst_steps=0)) == 14 + 18
-    pages = {page.name: page.read_text() for page in tmp_path.glob("*.md")}
+    monkeypatch.setattr(rows, "SEEDS", (1,))
+    started = make_tables(scst_steps=0)
+    assert len(set(started)) == len(started) and {"add-words", "concaps-seed1"} < set(started)
+    pages = {page.name: page.read_text("utf-8") for page in tmp_path.glob("*.md")}
     assert sorted(pages) == ["concaps-toy-small.md", "mssrd-toy-small.md"]
     page = pages["concaps-toy-small.md"]
     assert "(synthetic)" in page and "METEOR is missing" in page
     assert all(row("".join(pages.values()), system.title) for system in SYSTEMS.values())
-    assert row(page, "References")[2] == "100.0"
-    assert re.fullmatch(r"[-+][\d.]+ \([-+][\d.]+, [-+][\d.]+\)", row(page, "TextRank")[-1])
+    assert re.fullmatch(
+        r"[-+][\d.]+ \([-+][\d.]+, [-+][\d.]+\)", row(page, "TextRank", 1)["Δ CIDEr"]
+    )
+    references = row(page, "References")
+    judged = float(re.search(r"HoriCoh1, over \d+ articles: references ([\d.]+)", page)[1])
+    assert float(references["HoriCoh1"]) == pytest.approx(judged, abs=0.06)
+    assert references["Agreement"] == references["ROUGE-L"] == "100.0"
 
-    monkeypatch.setattr(outcomes.Experiment, "decode", None)
-    monkeypatch.setattr(outcomes.Experiment, "measured", None)
+    monkeypatch.setattr(items, "caption_articles", None)
     assert make_tables(scst_steps=0) == []
-    assert pages == {page.name: page.read_text() for page in tmp_path.glob("*.md")}
+    assert pages == {page.name: page.read_text("utf-8") for page in tmp_path.glob("*.md")}
 
 
 @pytest.mark.slow
@@ -71,21 +87,17 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
     main = ("--rows", "main", "--model", "concaps")
     settings = {"steps": 30, "rate": 0.02, "max_tokens": 24}
     assert make_tables(*main, **settings) == ["concaps"]
-    page = (tmp_path / "concaps-toy-small-main.md").read_text()
+    page = (tmp_path / "concaps-toy-small-main.md").read_text("utf-8")
     for label, system in (("ConCaps", []), ("`lead`", ["--baseline", "lead"])):
         capsys.readouterr()
         evaluate.main(["--run", str(tmp_path / "runs/concaps"), "--json", *system])
-        result = json.loads(capsys.readouterr().out)
-        keys = ("rouge", "cider", "ne_precision")
-        assert row(page, label)[2:5] == [f"{result[key]:.1f}" for key in keys]
-    ours, lead = (row(page, label) for label in ("ConCaps", "`lead`"))
-    assert float(ours[-2].split()[0]) == pytest.approx(float(ours[3]) - float(lead[3]), abs=0.11)
+        assert row(page, label)["CIDEr"] == f"{json.loads(capsys.readouterr().out)['cider']:.1f}"
 
     (tmp_path / "runs/concaps/last.pt").unlink()
     assert make_tables(*main, **settings) == []  # its log shows that it is finished
     (tmp_path / "runs/concaps/best.pt").unlink()  # as if killed before its first checkpoint
     assert make_tables(*main, **settings) == ["concaps"]
-    assert (tmp_path / "concaps-toy-small-main.md").read_text() == page
+    assert (tmp_path / "concaps-toy-small-main.md").read_text("utf-8") == page
     with pytest.raises(UserError, match="trained with another --steps"):
         make_tables(*main, **settings | {"steps": 31})
     with pytest.raises(UserError, match="set --lambdas themselves"):
@@ -93,65 +105,29 @@ def test_a_row_is_what_evaluate_gives_and_a_stopped_run_goes_on(make_tables, tmp
 
 
 @pytest.mark.slow
-def test_mssrd_has_controls_at_matched_length_and_facts(make_tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("experiments.rows.SEEDS", (0,))
+def test_the_shop_has_controls_and_facts(make_tables, tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "SEEDS", ())
     prepare.main(["toy-shop", "--articles", "13", "--out", str(tmp_path / "shop")])
-    settings = {"data": tmp_path / "shop", "steps": 6, "rate": 0.05, "max_tokens": 24}
-    started = make_tables("--rows", "main", "--split", "val+test", scst_steps=0, **settings)
+    words = ("--rows", "main", "--split", "val+test")
+    started = make_tables(*words, data=tmp_path / "shop", scst_steps=0)
     assert sorted(started) == ["mssrd", "open", "paper-blank", "stages-0"]
-    page = (tmp_path / "mssrd-shop-small-main-val-test.md").read_text()
-    assert "3 images" in page and page.count("| Words |") == page.count("| Δ Facts |") == 5
-
-    def lengths(name):
-        stored = json.loads((tmp_path / f"runs/scores-val+test/captions-{name}.json").read_text())
-        return [len(record["generated"].split()) for record in stored["value"]]
-
-    assert lengths("mssrd") != lengths("stages-0")
-    assert lengths("mssrd-matched") == lengths("open-matched") == lengths("stages-0")
+    page = (tmp_path / "mssrd-shop-small-main-val-test.md").read_text("utf-8")
+    assert "val+test split; 3 images" in page and page.count("Δ Facts |") == 4
 
 
 def test_the_systems_table_has_an_equal_budget_and_reuses_runs(make_tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("experiments.rows.PARAGRAPH", ("dam", "dhpv"))
+    monkeypatch.setattr(rows, "PARAGRAPH", ("dam", "dhpv"))
     only, settings = ("--rows", "systems", "--model", "mssrd"), {"steps": 5, "scst_steps": 1}
     with pytest.raises(UserError, match="leave out --no-training"):
         make_tables(*only, "--no-training", **settings)
-    assert make_tables(*only, **settings) == ["dam", "dhpv", "stages-0", "mssrd"]
+    assert make_tables(*only, **settings) == ["stages-0", "dam", "dhpv", "mssrd"]
     phases = [(tmp_path / "runs" / m / "log.jsonl").read_text() for m in ("dam", "dhpv", "mssrd")]
     assert [(log.count("\n"), log.count('"scst"')) for log in phases] == [(6, 0), (6, 1), (6, 1)]
-    page = (file := tmp_path / "mssrd-toy-small-systems.md").read_text()
-    assert "has 6 steps of 6 pictures" in page and page.count("| CIDEr |") == 1
+    page = (file := tmp_path / "mssrd-toy-small-systems.md").read_text("utf-8")
+    assert "has 6 steps of 6 pictures" in page and page.count("Δ CIDEr |") == 1
     assert row(page, "After DAM") and "**After DAM.** The equations and sizes are ours" in page
 
     shutil.rmtree(tmp_path / "runs/dam")
     assert make_tables(*only, "--no-training", **settings) == []
-    assert "Not trained: After DAM." in file.read_text()
-    assert row(file.read_text(), "After DHPV") == row(page, "After DHPV")
-
-
-def test_the_interval_is_paired_and_matches_the_normal_one():
-    rng = np.random.default_rng(0)
-    shared, gains = rng.normal(0, 100, 400), rng.normal(2, 1, 400)
-    interval = paired_interval([(x, 1) for x in shared + gains], [(x, 1) for x in shared])
-    half = 1.96 * gains.std() / 20
-    assert interval == pytest.approx(gains.mean() + np.array([0, -half, half]), abs=0.015)
-    assert paired_interval([(0, 0)], [(3, 1)]) is None
-    assert paired_interval([(6, 3), (0, 1)], [(0, 3), (0, 1)])[0] == 1.5  # pooled, not averaged
-
-
-@pytest.mark.slow
-def test_warm_has_a_row_without_each_of_its_parts(make_tables, tiny, tmp_path):
-    models = {"text_model": tiny.bart, "image_model": tiny.siglip, "layers": 2, "max_tokens": 8}
-    started = make_tables("--rows", "parts", "--model", "concaps", preset="warm", **models)
-    assert started == ["concaps", "no-cues", "unmatched"]
-    page = (tmp_path / "concaps-toy-warm-parts.md").read_text()
-    assert row(page, "Best-matching sentence") and row(page, "Nor steered; 31 tokens at least")
-
-
-def test_an_image_with_several_texts_is_scored_once_against_all(tiny, tmp_path):
-    picture = next(iter(Corpus(tiny.corpus))).pictures[0]
-    twice = [replace(picture, path=str(tiny.corpus / picture.path), caption=c) for c in "AB"]
-    with write_corpus(tmp_path / "corpus") as writer:
-        writer.add(Article("a", "test", "Title", ("Some text.", *twice)))
-    corpus, settings = Corpus(tmp_path / "corpus"), tiny.settings()
-    experiment = outcomes.Experiment("concaps", corpus, "test", tmp_path, settings, CPU, False)
-    assert [record["references"] for record in experiment.records(System("lead"))] == [["A", "B"]]
+    assert "Not trained: After DAM." in file.read_text("utf-8")
+    assert row(file.read_text("utf-8"), "After DHPV") == row(page, "After DHPV")
