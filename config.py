@@ -168,6 +168,7 @@ class Paragraphs(Writing):
     """Writing a paragraph (topdown.py)"""
 
     scst_temperature: float = for_paragraphs(1.0, "of the policy that SCST samples", least=0.01)
+    first_stage_sight: int = for_mssrd(0, "features of a region that stage 0 reads; 0 is all")
     end_soon: bool = setting(False, "end at the first full stop once there are --min-tokens")
 
 
@@ -183,7 +184,8 @@ class ReDecoding(Paragraphs):
         "R from a cosine: cut at 0, or (1 + cosine) / 2; open, a control, lets everything through",
         choices=("clamp", "shift", "open"),
     )
-    fusion: str = for_mssrd("concat", "of E' and V'", choices=("concat", "product", "add"))
+    fusion: str = for_mssrd("concat", "of E' and V': concat, product, add, or yours (mssrd.py)")
+    region_scale: float = for_mssrd(1.0, "size of the projected regions; less softens eq. 5 and 8")
     selection_scale: float = for_mssrd(0.2, "size of the fused vector, against the embeddings")
     draft: str = for_mssrd(
         "previous", "what the re-decoder reads; blank is a control", choices=("previous", "blank")
@@ -302,18 +304,23 @@ PRESETS = {  # `warm` is ours, and is in beyond/presets.py
     ),
     ("mssrd", "small"): replace(
         PARAGRAPHS,
-        steps=1400,
+        steps=1600,
         scst_steps=30,
         batch=16,
         rate=8e-3,
         scst_rate=1e-4,
+        first_stage_share=0.25,
         scheduled_sampling=0.0,
+        width=32,
+        first_stage_sight=24,  # ours: with all 512, the shop's drafts have nothing to mend
+        redecoder_width=96,
         gate="shift",
+        region_scale=0.1,
         selection_scale=0.5,
-        validate_every=200,
+        validate_every=400,
         val_images=200,
         max_tokens=60,
-        region_grid=2,
+        region_grid=1,
     ),
     ("mssrd", "paper"): replace(
         PARAGRAPHS,

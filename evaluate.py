@@ -17,9 +17,10 @@ import torch
 
 from config import Config
 from metrics import check_lengths
-from pipeline import case_study, evaluation
+from pipeline import case_study, evaluation, gates
 from pipeline.examples import Record, protocol_of, select, target_of
 from pipeline.judges import load_judges, verdicts
+from pipeline.mssrd import handicap
 from pipeline.runs import Run
 from pipeline.targets import tagger_for
 from pipeline.trained import System, decoding, run_system, untrained_system
@@ -60,6 +61,9 @@ def score_split(args: argparse.Namespace) -> Outcome:
 
     # Score.
     result |= evaluation.score_records(records, args.protocol or protocol, tagger)
+    if system.name == "mssrd":
+        result["notes"] = [*result["notes"], *handicap(system.config)]
+        result |= {} if args.shuffle else gates.measure(system.captioner, articles, records)
     if judges:
         result |= verdicts(judges, chosen, [record["generated"] for record in records])
 

@@ -82,21 +82,28 @@ def select_regions(
     return masked_sum(regions.features, missed), missed
 
 
-def fuse(words: Tensor, regions: Tensor, fusion: str) -> Tensor:
-    """The paper's three ways to join E' and V'."""
-    if fusion == "concat":
-        return torch.cat([words, regions], -1)
-    return words * regions if fusion == "product" else words + regions
+def concatenate(words: Tensor, regions: Tensor) -> Tensor:
+    return torch.cat([words, regions], -1)
+
+
+# --fusion: from M, each entry makes what joins E' and V'. That can be a module with weights, and
+# its output can have any width. These three are the paper's.
+FUSIONS: dict[str, Callable[[int], Callable[[Tensor, Tensor], Tensor]]] = {
+    "concat": lambda width: concatenate,
+    "product": lambda width: torch.mul,
+    "add": lambda width: torch.add,
+}
 
 
 class Selection(NamedTuple):
-    fused: Tensor  # (B, M), or (B, 2M) when concatenated
+    e: Tensor  # (B, M): E'
+    v: Tensor  # (B, M): V'
     words: Tensor  # (B, T): R of eq. 7
     regions: Tensor  # (B, K): 1 - R of eq. 10
 
 
 def selection(words: Context, regions: Context, config: ReDecoding) -> Selection:
-    """The selective module of the paper's Fig. 2: from E and U to the fused vector."""
+    """The selective module of the paper's Fig. 2: from E and U to E' and V'."""
     if config.gate == "open":  # a control: plain sums
         kept, missed = words.mask.float(), regions.mask.float()
         e, v = masked_sum(words.features, kept), masked_sum(regions.features, missed)
@@ -104,7 +111,7 @@ def selection(words: Context, regions: Context, config: ReDecoding) -> Selection
         e, kept = select_words(words, regions, config)
         v, missed = select_regions(words, regions, kept, config)
     e, v = (F.layer_norm(x, x.shape[-1:]) for x in (e, v))
-    return Selection(fuse(e, v, config.fusion), kept, missed)
+    return Selection(e, v, kept, missed)
 
 
 class ReDecoder(nn.Module):
@@ -114,7 +121,8 @@ class ReDecoder(nn.Module):
         super().__init__()
         self.config, self.pad, self.end = config, tokens.pad, tokens.end
         width = config.redecoder_width
-        fused = 2 * width if config.fusion == "concat" else width
+        self.fuse = FUSIONS[config.fusion](width)
+        fused = self.fuse(torch.zeros(2, width), torch.zeros(2, width)).shape[-1]
         self.embedding = nn.Embedding(tokens.size, width)
         nn.init.normal_(self.embedding.weight, std=0.3)  # or the words drown out the selection
         self.gru = nn.GRU(width, width, batch_first=True, bidirectional=True)
@@ -139,7 +147,9 @@ class ReDecoder(nn.Module):
         """E and U."""
         if self.config.draft == "blank":  # a control: as many weights, and nothing to read
             draft = draft.new_full((len(draft), 1), self.end)
-        return self.read(draft), Context(self.project(self.dropout(regions.features)), regions.mask)
+        words = self.read(draft)
+        projected = self.config.region_scale * self.project(self.dropout(regions.features))
+        return words, Context(projected, regions.mask)
 
     def select(self, draft: Tensor, regions: Context) -> Selection:
         return selection(*self.encode(draft, regions), self.config)
@@ -149,7 +159,7 @@ class ReDecoder(nn.Module):
 
     def state_from(self, selected: Selection) -> State:
         """The fused vector gives the LSTM a reminder for every step, and its first h."""
-        fused = self.config.selection_scale * self.dropout(selected.fused)
+        fused = self.config.selection_scale * self.dropout(self.fuse(selected.e, selected.v))
         hidden = self.first_state(fused).tanh()[None].float()
         return self.reminder(fused), hidden, torch.zeros_like(hidden)
 

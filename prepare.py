@@ -44,7 +44,7 @@ def make_parser() -> Parser:
         each.add_argument("--overwrite", action="store_true", help="replace a corpus at --out")
         return each
 
-    toys = {"toy": "invented news", "toy-shop": "trays of toys to count, for MSSRD"}
+    toys = {"toy": "invented news", "toy-shop": "trays of toys, for MSSRD"}
     for name, summary in toys.items():
         toy = add(name, f"{summary}, drawn and written from a seed")
         toy.add_argument("--articles", type=at_least(1), metavar="N", help="how many to invent")

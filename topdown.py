@@ -11,6 +11,7 @@ mask. `Tokens` numbers <s> (`prompt`), </s> (`end`), the full stop, and the `ban
 Departures from the baseline:
 - Some of the LSTM's cells start out slow to forget, so that a short run learns when to stop.
 - `--min-tokens` and `--end-soon` set a paragraph's length. Both papers' presets leave them off.
+- `--first-stage-sight` hides most of each region from it, so that toy drafts have errors to mend.
 """
 
 from math import inf
@@ -31,6 +32,7 @@ class TopDown(nn.Module):
     def __init__(self, config: Paragraphs, tokens: Tokens, region_width: int) -> None:
         super().__init__()
         width = config.width
+        self.sight = region_width = min(config.first_stage_sight or region_width, region_width)
 
         def activated(layer: nn.Module) -> nn.Module:
             return nn.Sequential(layer, nn.ReLU(), nn.Dropout(config.dropout))
@@ -47,7 +49,7 @@ class TopDown(nn.Module):
 
     def start(self, regions: Context) -> State:
         """What stays the same for every word, then each LSTM's h and c."""
-        features, mask = regions  # (B, K, D), (B, K)
+        features, mask = regions.features[..., : self.sight], regions.mask  # (B, K, D), (B, K)
         scene = self.scene(masked_mean(features, mask))  # (B, H)
         values, zeros = self.regions(features), torch.zeros_like(scene)
         return scene, self.key(values), values, mask, zeros, zeros, zeros, zeros

@@ -41,6 +41,7 @@ def score_records(records: list[Record], protocol: str, tagger: Tagger | None) -
     for stage, each in zip(stages, scores):
         if checked := facts(records, stage):
             each["facts"] = percentage(checked)
+            each["errors"] = sum(count - right for right, count in checked)
     result = dict(scores[-1])
     if tagger:
         true = true_entities(tagger, references)

@@ -16,6 +16,8 @@ IMPLIED: dict[str, Any] = {
     "draft": "previous",
     "redecoder": "paper",
     "selection_scale": 0.2,
+    "region_scale": 1.0,
+    "first_stage_sight": 0,
     "scst_epsilon": 1e-8,
     **dict.fromkeys(("first_stage", "drafts", "encoding", "target"), ""),
     **dict.fromkeys(("cpu_amp", "amp_all", "clip_each", "scst_decay", "drop_unused"), False),

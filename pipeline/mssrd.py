@@ -11,7 +11,7 @@ from torch import Tensor
 import data
 from config import Config
 from metrics import CiderD, quick_cider
-from mssrd import MSSRD
+from mssrd import FUSIONS, MSSRD
 from pipeline.caching import check_widths, padded
 from pipeline.examples import (
     Example,
@@ -50,6 +50,11 @@ class Inputs:
     """From examples to their regions, and to any drafts that come from outside."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
+        if config.fusion not in FUSIONS:
+            raise UserError(
+                f"--fusion {config.fusion} is not in FUSIONS of mssrd.py; add it there, or choose "
+                f"from {', '.join(FUSIONS)}"
+            )
         self.config, self.device = config, device
         self.pictures = PictureFeatures(config, device, Cache())
         outside = rooms.asked("drafts", vars(config))
@@ -152,6 +157,16 @@ def target(example: Example, config: Config) -> str:
     return getattr(example.picture, target_of(config))
 
 
+def handicap(config: Config) -> list[str]:
+    """What must be said wherever the scores of a weakened first stage show."""
+    if not config.first_stage_sight or config.first_stage or config.drafts:
+        return []
+    return [
+        f"Stage 0 is weakened on purpose, to {config.first_stage_sight} features of each region; "
+        "--first-stage-sight 0 undoes that."
+    ]
+
+
 class Training:
     """A new model, with its batches, its reward and its validation."""
 
@@ -165,6 +180,8 @@ class Training:
                 f"no word is used {config.min_count} times in the training "
                 f"{target_of(config)}s; add more of them, or lower --min-count"
             )
+        for note in handicap(config):
+            notice(note)
         self.drafts = self.training_drafts()
         setup = setup_for(
             config,

@@ -23,7 +23,7 @@ from pipeline.examples import Example, Record
 from pipeline.trained import System
 from report import curves
 from report.lattice import View, lattice, marked
-from report.results import COLUMNS, score_rows
+from report.results import COLUMNS, score_rows, selection_notes
 from report.traces import Candidate, Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Tagger
@@ -82,6 +82,7 @@ def report_page(
         config=captioner.config if captioner else None,
         run=run.folder if run else None,
         synthetic=bool(captioner and captioner.setup.synthetic),
+        weakened=pipeline.mssrd.handicap(system.config),
         scores=scores_view(result) if result else None,
         charts={title: data_uri("svg+xml", curves.draw(chart)) for title, chart in charts.items()},
         articles=[article_view(traced, group, tagger) for group in picked],
@@ -141,7 +142,7 @@ def scores_view(result: dict[str, Any]) -> View:
         "rows": score_rows(result),
         "synthetic": facts.pop("synthetic", False),
         "facts": {key: value for key, value in facts.items() if key not in ("system", "run")},
-        "notes": result.get("notes", []),
+        "notes": selection_notes(result) + result.get("notes", []),
     }
 
 

@@ -20,6 +20,7 @@ COLUMNS = {
     "horicoh1": "HoriCoh1",
     "horicoh2": "HoriCoh2",
 }
+CLAIMS = {"words": "Low R on {:,} invented words", "regions": "High 1 - R on {:,} omitted trays"}
 
 
 def score_rows(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -49,7 +50,7 @@ def table(result: dict[str, Any]) -> str:
         last = name == list(rows)[-1]  # what is scored only once, such as entities, is its own
         cells = (number((result if last else scores).get(key)) for key in keys)
         lines.append(name.ljust(margin) + "".join(f"{cell:>10}" for cell in cells))
-    return "\n".join(lines + coherence_notes(result) + result["notes"])
+    return "\n".join(lines + coherence_notes(result) + selection_notes(result) + result["notes"])
 
 
 def number(value: float | None) -> str:
@@ -74,6 +75,20 @@ def coherence_notes(result: dict[str, Any]) -> list[str]:
             f"{COLUMNS[key]}, over {result['judged_articles']:,} articles: references {true}, "
             f"fakes {fakes}, mixed {mixed}; judge's accuracy {accuracy}.\n"
             f"  One swapped name lowers a pair's score {falls} times in 100."
+        )
+    return notes
+
+
+def selection_notes(result: dict[str, Any]) -> list[str]:
+    """What re-decoding did to the toy shop's drafts, and whether the gates found their errors."""
+    notes, errors = [], [stage.get("errors") for stage in result.get("stages", [])]
+    if len(errors) > 1 and errors[0]:
+        notes.append(f"Wrong facts: {errors[0]:,} in the drafts, {errors[-1]:,} after re-decoding.")
+    for name, gate in result.get("gates", {}).items():
+        auc, new, mixed = (number(gate[key]) for key in ("auc", "untrained", "mismatched"))
+        claim = CLAIMS[name].format(gate["errors"])
+        notes.append(
+            f"{claim}: AUC {auc}, where 50 is chance (untrained {new}, mismatched {mixed})."
         )
     return notes
 

@@ -35,7 +35,7 @@ def test_concaps_learns_logs_each_term_and_keeps_the_best(tiny):
 def test_mssrd_goes_from_one_stage_to_all_to_scst(tiny):
     lines = log(tiny.mssrd_run)
     assert [line["phase"] for line in lines] == ["cross-entropy"] * 12 + ["scst"] * 3
-    assert "stage1" not in lines[0] and "stage2" in lines[1]
+    assert "stage1" not in lines[2] and "stage2" in lines[3]
     assert {"sample_reward", "greedy_reward", "length", "repeated_trigrams"} < lines[-1].keys()
     assert lines[11]["stage0"] < lines[0]["stage0"]
 

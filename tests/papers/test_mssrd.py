@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 import tiny
@@ -75,12 +74,26 @@ def test_padding_and_batch_mates_change_no_stage(fusion):
             assert_close(alone[0], decoder(inputs, state)[0][row], atol=1e-4, rtol=0)
 
 
-def test_the_three_fusions_join_the_same_two_vectors():
-    model, regions = tiny.mssrd()
-    e, v = model.again.select(REFERENCES, regions).fused.chunk(2, 1)
-    for fusion, expected in (("product", e * v), ("add", e + v)):
-        model.again.config = replace(model.config, fusion=fusion)
-        assert_close(model.again.select(REFERENCES, regions).fused, expected)
+@pytest.mark.parametrize("name, joined", [("concat", [2, 3]), ("product", [6]), ("add", [5])])
+def test_the_papers_three_fusions(name, joined):
+    fuse = tiny.mssrd(fusion=name)[0].again.fuse
+    assert fuse(torch.tensor([[2.0]]), torch.tensor([[3.0]])).tolist() == [joined]
+
+
+@pytest.mark.parametrize("sight, read", [(0, 6), (2, 2), (99, 6)])
+def test_a_weakened_first_stage_reads_only_its_features_and_the_re_decoder_all(sight, read):
+    model, regions = tiny.mssrd(first_stage_sight=sight)
+    regions.features.requires_grad_()
+    losses = model.cross_entropy(regions, REFERENCES, 2)
+    for stage, count in (("stage0", read), ("stage1", 6)):
+        [slope] = torch.autograd.grad(losses[stage], regions.features)
+        assert slope.flatten(0, 1).any(0).tolist() == [n < count for n in range(6)]
+
+
+def test_the_region_scale_is_only_a_smaller_projection():
+    (small, regions), (plain, _) = tiny.mssrd(region_scale=0.1), tiny.mssrd(region_scale=1.0)
+    plain.again.project.weight.data *= 0.1
+    assert_close(*(each.again.select(REFERENCES, regions) for each in (small, plain)))
 
 
 @pytest.mark.parametrize("draft", [[[2]] * 3, [[0, 0]] * 3, [[]] * 3, [[4, 2], [0, 0], [2, 0]]])
@@ -246,10 +259,10 @@ def test_only_the_blank_control_ignores_its_draft_and_it_has_the_same_weights(dr
 
 def test_open_gates_give_plain_sums():
     words, regions = tiny.context([3, 1], 4), tiny.context([2, 5], 4)
-    fused = selection(words, regions, preset("mssrd", gate="open")).fused
+    e, v, _, _ = selection(words, regions, preset("mssrd", gate="open"))
     for row in range(2):
         sums = [each.features[row, each.mask[row]].sum(0) for each in (words, regions)]
-        assert_close(fused[row], F.layer_norm(torch.stack(sums), (4,)).flatten())
+        assert_close(torch.stack([e[row], v[row]]), F.layer_norm(torch.stack(sums), (4,)))
 
 
 def test_bf16_on_a_cpu_gives_nearly_the_gradients_of_fp32():
