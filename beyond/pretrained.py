@@ -1,48 +1,40 @@
-"""Beyond the papers: captions with no training, from two pretrained models.
+"""Beyond the papers: captions with no training, from the two pretrained models of vlm.py.
 
-A vision-language model (VLM) says what it sees, in one short sentence. It never reads the article,
-which supplies the names and facts in one whole sentence of its own. A picture with no article gets
-a sentence on its background instead. SigLIP scores each sentence against the picture, and those
-that it doubts are left out, so a caption may be empty. ConCaps's caption level then chooses an
-article's captions together. docs/pretrained.md has what this was measured to be worth.
+SigLIP chooses a whole sentence of the article, which supplies the facts. Told that one sentence,
+a vision-language model (VLM) says in a few words what it sees. A picture with no article gets a
+sentence on its background instead. Whatever SigLIP doubts is left out, so a caption may be empty.
+ConCaps's caption level then chooses an article's captions together.
+
+Worth: docs/pretrained.md has how often its captions are false.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import chain, combinations, islice, product, repeat
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image
 
 import data
 from beam import caption_level
+from beyond.vlm import AT_ONCE, BEAMS, SUBJECT, VLM, Models, Question, Sentence
 from pipeline.examples import Example, Record
-from support import manifest
-from support.cache import Cache, key, model_identity
-from support.console import notice, progress
-from support.device import amp_type
-from support.pretrained import from_hub, hub_model, loading
+from support.console import progress
 from support.sentences import sentences
 
-VLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
-SIGLIP = "google/siglip-base-patch16-224"
-
 PROMPT = "Describe this image in one short sentence."
-SUBJECT, BACKGROUND = "This is a picture of", "In the background there"  # how its answers begin
-BEAMS, MAX_TOKENS = 3, 20
-STOP_BONUS = 1.0  # for the full stop's log-probability: the VLM errs most in a sentence's tail
-LONGEST_SIDE = 1024  # pixels
-AT_ONCE = 8  # pictures, for the VLM
+TOLD = (
+    'The picture comes from a text that says: "{}"\n'
+    "What does the picture show? Answer in a few words."
+)
+BACKGROUND = "In the background there"  # how its second answer begins
 WINDOW, CAPTION_BEAMS = 16, 8  # pictures that are chosen together, and the paths that are kept
 
 NEARBY = {-1: 8, +1: 4}  # sentences before and after the picture that may be quoted
 QUOTE_WORDS = range(6, 46)
-DOUBTED = -5.0  # SigLIP's logit, below which a sentence is left out
+DOUBTED, OFF_TOPIC = -5.0, -3.0  # SigLIP's least logit for the VLM's sentence, and for a quote
 SURE = -3.5  # the least log-probability, by the VLM, of a sentence on the background
 LEFT_OUT = -12.0  # the score of a missing part, which a sentence must beat
 
@@ -63,11 +55,6 @@ LEANS = re.compile(
 )
 
 
-class Sentence(NamedTuple):
-    text: str
-    score: float  # a log-probability
-
-
 class Candidate(NamedTuple):
     parts: tuple[str, ...]
     quoted: str
@@ -84,7 +71,7 @@ def pretrained_system(
 
 
 class Captioner:
-    def __init__(self, models: "Models") -> None:
+    def __init__(self, models: Models) -> None:
         self.models = models
 
     def write(self, articles: list[list[Example]], kept: Sequence[str] = ()) -> list[Record]:
@@ -102,24 +89,29 @@ class Captioner:
         return records
 
     def candidates(self, batch: list[Example]) -> Iterator[list[Candidate]]:
-        said = self.models.say(batch, SUBJECT)
-        behind = iter(self.models.say([e for e in batch if not e.article.paragraphs], BACKGROUND))
-        for example, subjects in zip(batch, said):
-            seen = self.believed(example, grounded(subjects, example))
+        quotes = [self.believed(example, quotable(example), OFF_TOPIC) for example in batch]
+        prompts = [TOLD.format(found[0].text) if found else PROMPT for found in quotes]
+        said = self.models.say([*map(Question, batch, prompts, repeat(SUBJECT))])
+        alone = [Question(e, PROMPT, BACKGROUND) for e in batch if not e.article.paragraphs]
+        behind = iter(self.models.say(alone))
+        for example, subjects, found in zip(batch, said, quotes):
+            seen = self.believed(example, grounded(subjects, example, found[:1]), DOUBTED)
             if example.article.paragraphs:
-                yield with_quote(seen, self.believed(example, quotable(example)))
+                yield with_quote(seen, found)
             else:
                 yield self.with_background(example, seen, next(behind))
 
-    def believed(self, example: Example, found: list[Sentence], after: str = "") -> list[Sentence]:
-        """Those that SigLIP does not doubt, best first. Each score gains log P(it matches).
+    def believed(
+        self, example: Example, found: list[Sentence], least: float, after: str = ""
+    ) -> list[Sentence]:
+        """Those with that logit from SigLIP, best first. Each score gains log P(it matches).
 
         That term levels off at 0, so a risky detail can't win by pleasing SigLIP.
         """
         logits = self.models.match(example, [f"{after} {s.text}".strip() for s in found])
         matches = F.logsigmoid(torch.tensor(logits)).tolist()
         scored = [Sentence(s.text, s.score + match) for s, match in zip(found, matches)]
-        passed = [s for s, logit in zip(scored, logits) if logit >= DOUBTED and s.score > LEFT_OUT]
+        passed = [s for s, logit in zip(scored, logits) if logit >= least and s.score > LEFT_OUT]
         return sorted(passed, key=lambda s: -s.score)
 
     def with_background(
@@ -131,7 +123,7 @@ class Captioner:
         found = [EMPTY]
         for first in seen:
             new = [s for s in sure if words(s.text)[-1] not in words(first.text)]
-            seconds = self.believed(example, new[:1], after=first.text)
+            seconds = self.believed(example, new[:1], DOUBTED, after=first.text)
             found += [joined(first, second) for second in [*seconds, NOTHING]]
         return found
 
@@ -163,11 +155,14 @@ def neutral(text: str) -> str:
     return re.sub(r"\b(people|children) and \1\b", r"\1", text)
 
 
-def grounded(said: list[Sentence], example: Example) -> list[Sentence]:
+def grounded(
+    said: list[Sentence], example: Example, told: Sequence[Sentence] = ()
+) -> list[Sentence]:
     """The VLM's whole sentences, but for any with a name or number that the nearby text lacks."""
     article = example.article
     sides = (islice(data.paragraphs(article, example.position, way), 3) for way in NEARBY)
-    known = set(words(" ".join([data.without_captions(article.title, article), *chain(*sides)])))
+    texts = [data.without_captions(article.title, article), *chain(*sides), *(s.text for s in told)]
+    known = set(words(" ".join(texts)))
     found: dict[str, Sentence] = {}
     for sentence in said:
         text = neutral(sentence.text)
@@ -230,111 +225,3 @@ def together(window: list[list[Candidate]]) -> list[int]:
             if set(first.parts) & set(second.parts):
                 pairs[i, j, a, b] = -inf
     return caption_level(single[None], pairs[None], CAPTION_BEAMS)[0].tolist()
-
-
-class Models:
-    """The VLM and SigLIP behind the disk cache. Each is loaded when it is first needed."""
-
-    def __init__(self, device: torch.device, name: str) -> None:
-        self.device, self.name, self.cache = device, name, Cache()
-        self.dtype = amp_type(device, cpu_amp=True) or torch.float32
-
-    def say(self, examples: list[Example], opening: str) -> list[list[Sentence]]:
-        """For each picture, the VLM's likeliest ways to finish a sentence that begins so."""
-
-        def compute(new: list[Example]) -> list[bytes]:
-            return [json.dumps(s).encode() for s in self.generate(list(map(load, new)), opening)]
-
-        asked = PROMPT, opening, BEAMS, MAX_TOKENS, STOP_BONUS
-        keys = [self.key(self.name, example, asked) for example in examples]
-        stored = self.cache.fetch(keys, examples, compute)
-        return [[Sentence(*each) for each in json.loads(value)] for value in stored]
-
-    def match(self, example: Example, texts: list[str]) -> list[float]:
-        """SigLIP's logit for the picture with each text."""
-
-        def compute(new: list[str]) -> list[bytes]:
-            return [json.dumps(logit).encode() for logit in self.logits(load(example), new)]
-
-        picture = self.key(SIGLIP, example, "match")
-        keys = [key(picture, text) for text in texts]
-        return [json.loads(value) for value in self.cache.fetch(keys, texts, compute)]
-
-    def key(self, model: str, example: Example, asked: object) -> bytes:
-        digest = bytes.fromhex(manifest.digest(example.source.file))
-        return key("pretrained", model_identity(model), self.dtype, asked, LONGEST_SIDE, digest)
-
-    def generate(self, images: list[Image], opening: str) -> list[list[Sentence]]:
-        processor, model = self.vlm
-        ask = {"type": "text", "text": PROMPT}
-        answer = {"role": "assistant", "content": [{"type": "text", "text": opening}]}
-        chats = [
-            [{"role": "user", "content": [{"type": "image", "image": image}, ask]}, answer]
-            for image in images
-        ]
-        inputs = processor.apply_chat_template(
-            chats,
-            continue_final_message=True,
-            tokenize=True,
-            padding=True,
-            return_dict=True,
-            return_tensors="pt",
-        ).to(self.device, self.dtype)
-        stop = processor.tokenizer.convert_tokens_to_ids(".")
-        found = model.generate(
-            **inputs,
-            do_sample=False,
-            num_beams=BEAMS,
-            num_return_sequences=BEAMS,
-            length_penalty=0.0,  # a score is the whole sentence's log-probability
-            early_stopping=True,
-            max_new_tokens=MAX_TOKENS,
-            eos_token_id=[stop, processor.tokenizer.eos_token_id],
-            pad_token_id=processor.tokenizer.eos_token_id,
-            sequence_bias=[[[stop], STOP_BONUS]],
-            output_scores=True,
-            return_dict_in_generate=True,
-        )
-        written = found.sequences[:, inputs["input_ids"].shape[1] :]
-        texts = processor.batch_decode(written, skip_special_tokens=True)
-        scores = (found.sequences_scores - STOP_BONUS).tolist()
-        said = [Sentence(text.strip(), score) for text, score in zip(texts, scores)]
-        return [said[i : i + BEAMS] for i in range(0, len(said), BEAMS)]
-
-    def logits(self, image: Image, texts: list[str]) -> list[float]:
-        """SigLIP was trained on texts padded to its full length."""
-        tokenizer, processor, model = self.siglip
-        length = model.config.text_config.max_position_embeddings
-        tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
-        pixels = processor(images=image, return_tensors="pt").to(self.device, self.dtype)
-        ids = torch.tensor(tokens.input_ids, device=self.device)
-        return model(input_ids=ids, **pixels).logits_per_image[0].tolist()
-
-    @cached_property
-    def vlm(self) -> tuple[Any, Any]:
-        from transformers import AutoModelForImageTextToText, AutoProcessor
-
-        notice(f"Loading {self.name}. Its first use downloads it, unless it is a folder.")
-        with loading(self.name, "--vlm"):
-            model = hub_model(AutoModelForImageTextToText, self.name, dtype=self.dtype)
-            processor = from_hub(AutoProcessor.from_pretrained, self.name, do_image_splitting=False)
-            if not processor.chat_template:
-                raise ValueError("it has no chat template, so it can't be asked")
-            processor.tokenizer.padding_side = "left"
-        return processor, model.to(self.device)
-
-    @cached_property
-    def siglip(self) -> tuple[Any, Any, Any]:
-        from transformers import AutoImageProcessor, AutoModel, PreTrainedTokenizerFast
-
-        with loading(SIGLIP, "--run"):
-            model = hub_model(AutoModel, SIGLIP, dtype=self.dtype)
-            tokenizer = from_hub(PreTrainedTokenizerFast.from_pretrained, SIGLIP)
-            processor = from_hub(AutoImageProcessor.from_pretrained, SIGLIP)
-        return tokenizer, processor, model.to(self.device)
-
-
-def load(example: Example) -> Image:
-    image = example.source.image
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return image

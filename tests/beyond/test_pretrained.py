@@ -12,11 +12,14 @@ import torch
 from building import save_image
 from matplotlib.cbook import get_sample_data
 from PIL import Image
+from tiny import weights
 
 import caption
 import concaps
 from beyond import pretrained
-from beyond.pretrained import BACKGROUND, SUBJECT, Candidate, Captioner, Models, Sentence
+from beyond import vlm as models_file
+from beyond.pretrained import BACKGROUND, PROMPT, Candidate, Captioner
+from beyond.vlm import SUBJECT, Models, Question, Sentence
 from pipeline.examples import examples_of
 from support.console import UserError
 from support.corpus import Article, Picture
@@ -32,11 +35,11 @@ class Scripted:
 
     def __init__(self, subjects, logits=None, background=()):
         self.said, self.logits = {SUBJECT: subjects, BACKGROUND: background}, logits or {}
-        self.shown = set()
+        self.shown = {}
 
-    def say(self, examples, opening):
-        self.shown |= {example.picture.path for example in examples}
-        return [[Sentence(*each) for each in self.said[opening]] for _ in examples]
+    def say(self, questions):
+        self.shown |= {each.example.picture.path: each.prompt for each in questions}
+        return [[Sentence(*each) for each in self.said[asked.opening]] for asked in questions]
 
     def match(self, example, texts):
         return [next((v for k, v in self.logits.items() if k in text), 0.0) for text in texts]
@@ -54,6 +57,7 @@ def test_a_caption_is_what_is_seen_and_the_sentence_that_matches():
     models = Scripted([("a boat.", -2.0)], {"boats": 3.0, "Gulls": -2.0, "council": -9.0})
     [record] = written(models, f"{GULLS} {BOATS} {TAXES}", Picture("1"))
     assert (record["generated"], record["quoted"]) == (f"A boat. {BOATS}", BOATS)
+    assert [text in models.shown["1"] for text in (BOATS, GULLS, TAXES)] == [True, False, False]
     first, *others = record["candidates"]
     assert first["caption"] == record["generated"]
     assert first["score"] == pytest.approx(-2 + log(1 / 2) + log(1 / (1 + exp(-3))), abs=1e-4)
@@ -68,6 +72,7 @@ def test_a_part_that_siglip_doubts_is_left_out(doubted, expected, quoted):
     models = Scripted([("an owl.", -1.0)], dict.fromkeys(doubted, -6.0))
     [record] = written(models, BOATS, Picture("1"))
     assert (record["generated"], record["quoted"]) == (expected, quoted)
+    assert ("boats" in doubted) == (models.shown["1"] == PROMPT)  # nor is the VLM told it
 
 
 def test_an_unlikely_detail_does_not_win_by_pleasing_siglip():
@@ -180,7 +185,7 @@ def test_kept_captions_stay_and_are_not_repeated():
     records = written(models, f"{GULLS} {BOATS}", *pictures, kept=["", mine, mine])
     assert [record["generated"] for record in records] == [f"A pier. {GULLS}", mine, mine]
     assert [record["quoted"] for record in records] == [GULLS, "", ""]
-    assert models.shown == {"1"}
+    assert models.shown.keys() == {"1"}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -240,8 +245,8 @@ def vlm(tmp_path_factory):
 @pytest.fixture
 def small(tiny, tmp_path, monkeypatch):
     """Work in a folder with two pictures and an empty cache, and with the tiny SigLIP."""
-    monkeypatch.setattr(pretrained, "SIGLIP", tiny.siglip)
-    monkeypatch.setattr(pretrained, "amp_type", lambda *_, **__: None)
+    monkeypatch.setattr(models_file, "SIGLIP", tiny.siglip)
+    monkeypatch.setattr(models_file, "amp_type", lambda *_, **__: None)
     monkeypatch.setenv("CONCAPS_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     names = [save_image(tmp_path / f"{colour}.png", colour).name for colour in ("red", "blue")]
@@ -251,12 +256,13 @@ def small(tiny, tmp_path, monkeypatch):
 def test_a_score_is_the_sentences_log_probability_given_its_own_picture(vlm, small):
     models = Models(CPU, vlm)
     processor, model = models.vlm
-    said = models.say(small, SUBJECT)
+    prompts = ["A boat?", "Is there a boat of <image> there?"]  # of two lengths, in one batch
+    said = models.say([Question(*each, SUBJECT) for each in zip(small, prompts)])
     assert said[0] != said[1]
-    for example, found in zip(small, said):
+    for example, prompt, found in zip(small, prompts, said):
         assert len({text for text, _ in found}) == pretrained.BEAMS
         for text, score in found:
-            whole = f"<image>{pretrained.PROMPT}<end_of_utterance>{SUBJECT} {text}"
+            whole = f"<image>{prompt.replace('<image>', '')}<end_of_utterance>{SUBJECT} {text}"
             inputs = processor(text=whole, images=[example.source.image], return_tensors="pt")
             log_probs = model(**inputs).logits[0, :-1].log_softmax(-1)
             each = log_probs.gather(1, inputs.input_ids[0, 1:, None])
@@ -264,22 +270,19 @@ def test_a_score_is_the_sentences_log_probability_given_its_own_picture(vlm, sma
             assert score == pytest.approx(each[-length:].sum().item(), abs=1e-3)
 
 
-def test_outputs_are_cached_until_the_picture_the_prompt_or_the_model_changes(
-    vlm, small, monkeypatch
-):
+def test_outputs_are_cached_until_the_picture_the_prompt_or_the_model_changes(vlm, small):
     folder = Path(shutil.copytree(vlm, "vlm"))
 
-    def loads():
+    def loads(prompt=PROMPT):
         models = Models(CPU, str(folder))
-        models.say(small[:1], SUBJECT), models.match(small[0], ["A boat."])
+        models.say([Question(small[0], prompt, SUBJECT)]), models.match(small[0], ["A boat."])
         return {"vlm", "siglip"} & vars(models).keys()
 
     assert loads() == {"vlm", "siglip"}
     assert not loads()
     save_image(small[0].source.file, "green")
     assert loads() == {"vlm", "siglip"}
-    monkeypatch.setattr(pretrained, "PROMPT", "What is there?")
-    assert loads() == {"vlm"}
+    assert loads("What is there?") == {"vlm"}
     (folder / "model.safetensors").touch()
     assert loads() == {"vlm"}
 
@@ -302,11 +305,28 @@ def test_the_command_marks_the_quote_in_json_the_sheet_and_the_report(vlm, small
     assert BOATS in Path("report.html").read_text("utf-8").partition(">quoted</span>")[2]
 
 
+def test_mssrd_learns_and_writes_behind_the_vlm(vlm, small, tiny, monkeypatch, capsys):
+    monkeypatch.setattr(models_file, "VLM", vlm)
+    monkeypatch.setattr(models_file, "PARAGRAPH_TOKENS", 6)
+    settings = {"model": "mssrd", "first_stage": "pretrained", "steps": 2, "scst_steps": 0}
+    run = tiny.train(Path("run"), **settings)
+    assert not any(name.startswith("first.") for name in weights(run))
+    capsys.readouterr()
+    caption.main(["red.png", "--run", "run", "--json", "--device", "cpu"])
+    [result] = json.loads(capsys.readouterr().out)
+
+    processor, model = Models(CPU, vlm).vlm
+    text = f"<image>{models_file.PARAGRAPH}<end_of_utterance>{SUBJECT}"
+    inputs = processor(text=text, images=[small[0].source.image], return_tensors="pt")
+    said = processor.decode(model.generate(**inputs, max_new_tokens=6, eos_token_id=2)[0, -6:])
+    assert result["stages"][0] and said.startswith(result["stages"][0].lower())
+
+
 @pytest.mark.slow
 def test_python_loads_it_by_name(vlm, small, monkeypatch):
-    from concaps.beyond import pretrained as installed
+    from concaps.beyond import vlm as installed
 
-    monkeypatch.setattr(installed, "SIGLIP", pretrained.SIGLIP)
+    monkeypatch.setattr(installed, "SIGLIP", models_file.SIGLIP)
     Path("story.txt").write_text(BOATS)
     [result] = concaps.load("pretrained", vlm=vlm).caption("story.txt", "red.png")
     assert result["quoted"] == BOATS
