@@ -24,13 +24,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coherence import ConCaps
+from coherence import ConCaps, end_states
 from config import Search
-from decoder import Decoder, Memory, Past
+from decoder import Decoder, Memory, Past, generation_loss
 
 
 class Candidates(NamedTuple):
-    """Finished captions, the likeliest first."""
+    """Finished captions. The word level gives the likeliest first."""
 
     tokens: Tensor  # (B, C, T): the words, </s>, then padding
     scores: Tensor  # (B, C): GenScore
@@ -85,8 +85,7 @@ def word_level(
         finished.append(ended)  # set aside, as longer captions may yet push it out of the beam
         if live.done.all():
             break
-    found = likeliest(finished, decoder.tokens.pad, beams)
-    return found._replace(states=decoder.summary(found.states, found.tokens).float())
+    return likeliest(finished, decoder.tokens.pad, beams)
 
 
 def empty_beams(decoder: Decoder, memory: Memory) -> Beams:
@@ -130,7 +129,7 @@ def extend(
 
     # GenScore, for the beams that have just written </s>; the others get -inf.
     ends = ~done & (word == decoder.tokens.end)
-    ended = Candidates(written, (totals / lengths).masked_fill(~ends, -inf), states)
+    ended = Candidates(written, (totals / lengths).masked_fill(~ends, -inf), states.float())
     done = done | ends | ~totals.isfinite()
     return Beams(written, totals, lengths, done, states, past), ended
 
@@ -155,6 +154,17 @@ def likeliest(sets: list[Candidates], pad: int, count: int) -> Candidates:
     best = every[1].topk(min(count, every[1].shape[1])).indices
     image = torch.arange(len(best), device=best.device)[:, None]
     return Candidates(*(part[image, best] for part in every))
+
+
+@torch.no_grad()
+def given_candidates(decoder: Decoder, memory: Memory, captions: Tensor) -> Candidates:
+    """In place of step 1: read (B, C, T) captions that the decoder did not write, <s> and all."""
+    states, _ = decoder(captions, memory)  # (B, C, T, D)
+    first = len(decoder.tokens.prompt)
+    each = zip(states.flatten(0, 1).split(1), captions.flatten(0, 1).split(1))
+    scores = -torch.stack([generation_loss(decoder, *one) for one in each])  # GenScore is -eq. 6
+    ends = end_states(states, captions, decoder.tokens.end)
+    return Candidates(captions[..., first:], scores.view(captions.shape[:2]), ends.float())
 
 
 @torch.no_grad()

@@ -24,6 +24,7 @@ from pipeline.runs import RUNS, Run
 from pipeline.targets import tagger_for
 from pipeline.trained import System, decoding, run_system, untrained_system
 from report.page import check_destination, report_page
+from sources.captions_file import MAX_CANDIDATES
 from sources.captions_out import check_out, write_out
 from sources.material import read_material
 from support import rooms
@@ -31,8 +32,6 @@ from support.device import choose_device, within_memory
 from support.download import Policy
 from support.entities import Tagger
 from support.writing import write_whole
-
-MAX_CANDIDATES = 50
 
 
 def load(args: argparse.Namespace) -> System:

@@ -15,10 +15,9 @@ Departures from the paper:
 - Each loss is a mean, not a sum: the published weights were used with means.
 - Neighbours (eq. 8) are the images of one window of the batch. The cuts move from pass to pass.
 - A caption with no entity has no fake, and is left out wherever it would be set against one.
-- With `--add-words`, the heads read a caption's words beside that state: `Decoder.summary`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -109,8 +108,8 @@ def mean(losses: Tensor, mask: Tensor | None = None) -> Tensor:
 
 
 class Term(NamedTuple):
-    loss: Callable[..., Tensor]  # of (head, true, fake, batch); with no `fakes`, less the fake
-    states: int  # that its head reads: 1 makes a vertical score in Fig. 3, and 2 a horizontal one
+    loss: Callable[..., Tensor]  # of (head, true, fake, batch), less a head or fake that it lacks
+    states: int  # that its head reads: 1 for a vertical score in Fig. 3, 2 a horizontal, 0 no head
     fakes: bool
 
 
@@ -145,7 +144,7 @@ def coherence_score(head: nn.Module, states: Tensor) -> Tensor:
 class ConCaps(nn.Module):
     """The decoder, and a head for each coherence term whose weight is above 0.
 
-    `widths` are those of the four contexts. The decoder attends to all but the `unused`.
+    `widths` are those of the four contexts.
     """
 
     def __init__(
@@ -154,16 +153,13 @@ class ConCaps(nn.Module):
         tokens: Tokens,
         widths: dict[str, int],
         text_states: int,
-        unused: Sequence[str] = (),
+        decoder: Callable[..., Decoder] = Decoder,
     ) -> None:
         super().__init__()
         self.lambdas, self.reads_fakes = weights(config), reads_fakes(config)
         self.contexts = ContextEncoder(text_states, widths)
-        used = {name: width for name, width in widths.items() if name not in unused}
-        self.decoder = Decoder(config, tokens, used)
-        self.contexts.no_face.requires_grad_("faces" in used)
-        self.contexts.no_object.requires_grad_("objects" in used)
-        on = [name for name in COHERENCE if name in self.lambdas]
+        self.decoder = decoder(config, tokens, widths)
+        on = [name for name, term in COHERENCE.items() if name in self.lambdas and term.states]
         self.heads = nn.ModuleDict({name: Head(config, COHERENCE[name].states) for name in on})
 
     def remember(self, encoded: Encoded) -> Memory:
@@ -174,17 +170,22 @@ class ConCaps(nn.Module):
         """ConCaps eq. 13: each term that is on, and `loss`, their weighted sum."""
         captions = batch.captions if self.reads_fakes else batch.captions[:, :1]
         states, _ = self.decoder(captions, self.remember(encoded))  # (B, N, T, D)
-        ends = self.decoder.summary(end_states(states, captions, self.decoder.tokens.end), captions)
+        ends = end_states(states, captions, self.decoder.tokens.end)
         true, fake = ends[:, 0], ends[:, -1]  # (B, D) each
 
         terms = {}
         if "generation" in self.lambdas:
             terms["generation"] = generation_loss(self.decoder, states[:, 0], captions[:, 0])
-        for name, head in self.heads.items():
-            read = (true, fake) if COHERENCE[name].fakes else (true,)
-            terms[name] = COHERENCE[name].loss(head, *read, batch)
+        for name in filter(COHERENCE.get, self.lambdas):
+            terms[name] = self.coherence_loss(name, true, fake, batch)
         loss = torch.stack([self.lambdas[name] * terms[name] for name in terms]).sum()
         return {"loss": loss, **terms}
+
+    def coherence_loss(self, name: str, true: Tensor, fake: Tensor, batch: Batch) -> Tensor:
+        term = COHERENCE[name]
+        head = [self.heads[name]] if term.states else []
+        read = [true, fake] if term.fakes else [true]
+        return term.loss(*head, *read, batch)
 
     def vertical_score(self, states: Tensor) -> Tensor:
         """VertCohScore of ConCaps Fig. 3."""

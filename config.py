@@ -25,6 +25,7 @@ def setting(default: Any, meaning: str, **limits: Any) -> Any:
 
 for_concaps = partial(setting, only=("concaps",))
 for_mssrd = partial(setting, only=("mssrd",))
+for_papers = partial(setting, only=("mssrd", "concaps"))
 for_paragraphs = partial(setting, only=("mssrd", *rooms.PARAGRAPH))
 
 
@@ -70,17 +71,16 @@ class Preparing:
     )
     cache_text: bool = setting(True, "keep the text encoder's states on disk")
     ner: str = setting("", "entity tagger: a spaCy pipeline or a hub model (default: by preset)")
-    fakes: str = for_concaps(
-        "corpus", "where fakes' names come from", choices=("corpus", "article")
-    )
     trim_vocabulary: bool = setting(True, "ConCaps writes only byte pairs of training captions")
     min_count: int = setting(5, "training uses that put a word in MSSRD's vocabulary", least=1)
     split_endings: bool = setting(False, "there, 's, n't and the like are words of their own")
     region_grid: int = setting(4, "patches a side that join MSSRD's detected regions", least=1)
     short_share: float = setting(0.0, "write nothing as short as this share of the texts", below=1)
-    first_stage: str = for_mssrd("", "a trained run, frozen, whose output is re-decoded")
-    drafts: str = for_mssrd("", 'any system\'s texts to re-decode: {"id", "generated"} lines')
-    encoding: str = for_mssrd("", "of that file, if it is not Unicode")
+    first_stage: str = for_mssrd("", "a trained run, or pretrained, whose output is re-decoded")
+    drafts: str = for_papers(
+        "", 'any system\'s {"id", "generated"} lines: MSSRD re-decodes them, and ConCaps chooses'
+    )
+    encoding: str = for_papers("", "of that file, if it is not Unicode")
     target: str = for_paragraphs(
         "",
         "the text to learn (default: the description, or what the drafts are drafts of)",
@@ -136,7 +136,6 @@ class Transformer(Writing):
     feed_forward: int = setting(256, "hidden width of the feed-forward block", least=1)
     activation: str = setting("relu", "of the feed-forward block", choices=("relu", "gelu"))
     mixer: str = for_concaps("convolution", "for eq. 3", choices=("convolution", "attention"))
-    add_words: bool = for_concaps(False, "the heads read a caption's words beside its end state")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +195,10 @@ class ReDecoding(Paragraphs):
 class Beyond:
     """Ours, not the papers' (beyond/)"""
 
+    add_words: bool = for_concaps(False, "the heads read a caption's words beside its end state")
+    fakes: str = for_concaps(
+        "corpus", "where fakes' names come from", choices=("corpus", "article")
+    )
     warm_start: bool = for_concaps(False, "start from the decoder of the text model, a BART")
     drop_unused: bool = for_concaps(False, "build no attention to faces or objects if none is kept")
     picture_names: int = for_concaps(0, "names from its best sentences, to open a matched context")
@@ -270,14 +273,17 @@ SMALL_JUDGE = Config(mixer="attention", rate=5e-4, dropout=0.0)
 
 PRESETS = {  # `warm` is ours, and is in beyond/presets.py
     ("concaps", "small"): Config(
-        steps=900,
-        dropout=0.0,
-        cpu_amp=True,
-        amp_all=True,
-        # Four departures, which make a short run's captions agree (docs/choices.md):
-        add_words=True,
-        fakes="article",
-        span=12,
+        steps=1800,
+        rate=4e-3,
+        clip=0.1,
+        validate_every=600,
+        val_images=300,
+        width=96,
+        layers=1,  # with self-attention, as eq. 2-5 are printed
+        mixer="attention",
+        heads=12,
+        feed_forward=384,
+        head_width=256,
         beam=6,
         caption_beam=16,
     ),

@@ -8,7 +8,7 @@ Shapes: B images, T tokens.
 Departures from the paper:
 - "512 words" of context are 512 byte pairs, which is all that RoBERTa can read.
 - A fake swaps the entities of four types, for others from the training captions. A caption with
-  none gets no fake. `--fakes article` takes `near_miss` in place of `fake_caption`.
+  none gets no fake.
 - A window that does not fit in a batch is cut, and its rest opens the next batch.
 """
 
@@ -102,15 +102,6 @@ def fake_caption(
         if others:
             caption = caption[:start] + others[0] + caption[end:]
     return caption
-
-
-def near_miss(caption: str, entities: list[Span], pool: dict[str, list[str]], rng: Random) -> str:
-    """Beyond the paper: a fake with one entity changed, for a pool from the caption's own article.
-
-    That is the mistake that beam search makes. With all changed, a head need only watch one.
-    """
-    swappable = [e for e in entities if set(pool.get(e.label, [])) - {caption[e.start : e.end]}]
-    return fake_caption(caption, rng.sample(swappable, min(1, len(swappable))), pool, rng)
 
 
 def windows(group: Group, size: int, first: int = 0) -> list[Group]:

@@ -57,6 +57,13 @@ class Attention(nn.Module):
 
 
 class SelfAttention(Attention):
+    def __init__(self, config: Transformer, source_width: int) -> None:
+        super().__init__(config, source_width)
+        # Attention starts as a mean over the caption. At PyTorch's scale that mean is faint, so the
+        # state at </s> hardly depends on a name, and the small coherence losses are slow to begin.
+        for weight in (self.key_value.weight[config.width :], self.output.weight):
+            weight.data *= 3
+
     def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """ConCaps eq. 3 as printed: each token attends to itself and to those before it."""
         seen = self.key_value(x)  # (B, N, T, 2D)
@@ -161,7 +168,7 @@ class Decoder(nn.Module):
 
     def __init__(self, config: Transformer, tokens: Tokens, widths: dict[str, int]) -> None:
         super().__init__()
-        self.tokens, self.max_tokens, self.add_words = tokens, config.max_tokens, config.add_words
+        self.tokens, self.max_tokens = tokens, config.max_tokens
         self.embedding = nn.Embedding(tokens.size, config.width)
         longest = len(tokens.prompt) + config.max_tokens + 1
         self.positions = nn.Embedding(longest, config.width)
@@ -199,18 +206,6 @@ class Decoder(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         """ConCaps eq. 5, before the softmax: (..., D) -> (..., V), in fp32."""
         return F.linear(states, self.embedding.weight).float()
-
-    def summary(self, end_state: Tensor, captions: Tensor) -> Tensor:
-        """What the coherence heads read, (B, N, D). In the paper it is the end state alone.
-
-        With the paper's small λ, a short run never teaches that state to remember a name.
-        """
-        if not self.add_words:
-            return end_state
-        special = (captions[..., None] == self.banned).any(3) | (captions == self.tokens.end)
-        real = ~special[..., None]  # (B, N, T, 1)
-        words = self.norm(self.embedding(captions)) * real
-        return end_state + words.sum(2) / real.sum(2).clamp(min=1).sqrt()  # + Σ_t word_t / √T
 
 
 def generation_loss(decoder: Decoder, states: Tensor, captions: Tensor) -> Tensor:

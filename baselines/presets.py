@@ -71,7 +71,7 @@ PICTURES: dict[str, Settings] = {
     "paper": PAPER_PICTURES,
 }
 FOR_CAPTIONS: dict[str, Settings] = {
-    "small": {"steps": 900},
+    "small": {"steps": 1800},
     "warm": {  # they start from random weights, so ConCaps's few steps would not do
         "steps": 600,
         "rate": 4e-3,

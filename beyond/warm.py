@@ -19,12 +19,12 @@ from beyond.steering import Habits, bias, learn_habits
 from beyond.warm_start import warm_start
 from coherence import ConCaps
 from config import Config
-from decoder import Memory
+from decoder import Decoder, Memory
 from pipeline import concaps
 from pipeline.examples import LENGTH_SAMPLE, Example, Split
 from pipeline.formats import Setup
 from support.console import UserError
-from support.vocabulary import BytePairs
+from support.vocabulary import BytePairs, Tokens
 
 
 class Inputs(concaps.Inputs):
@@ -61,10 +61,17 @@ class Captioner(concaps.Captioner):
         return BytePairs(self.inputs.tokenizer, self.setup.vocabulary, self.config.warm_start)
 
     def new_model(self) -> ConCaps:
-        config, setup = self.config, self.setup
-        kept = {"faces": config.max_faces, "objects": config.max_objects}
-        unused = [name for name, count in kept.items() if config.drop_unused and not count]
-        return ConCaps(config, self.vocabulary.tokens, setup.widths, setup.text_states, unused)
+        model = super().new_model()
+        model.contexts.no_face.requires_grad_(self.uses("faces"))
+        model.contexts.no_object.requires_grad_(self.uses("objects"))
+        return model
+
+    def new_decoder(self, config: Config, tokens: Tokens, widths: dict[str, int]) -> Decoder:
+        return super().new_decoder(config, tokens, {k: widths[k] for k in widths if self.uses(k)})
+
+    def uses(self, context: str) -> bool:
+        kept = {"faces": self.config.max_faces, "objects": self.config.max_objects}
+        return not self.config.drop_unused or kept.get(context) != 0
 
     def steering(self, examples: list[Example]) -> Steer:
         config, inputs, plain = self.config, self.inputs, super().steering(examples)

@@ -162,12 +162,12 @@ class Swaps(Targets):
     nouns are in §8.
     """
 
-    def __init__(self, inputs: Inputs, train: Split) -> None:
-        super().__init__(inputs, train)
-        self.pool = defaultdict(list)
+    def names(self, train: Split) -> dict[str, list[str]]:
+        pool = defaultdict(list)
         for caption, spans in self.tagged(train):
             for start, end, label in spans:
-                self.pool[label].append(caption[start:end])
+                pool[label].append(caption[start:end])
+        return pool
 
     def tagged(self, examples: Iterable[Example]) -> Iterator[tuple[str, list[Span]]]:
         for caption, entities in super().tagged(examples):

@@ -1,9 +1,9 @@
 """ConCaps put to work: from articles to its tensors, to captions, and to what train.py needs."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, chain, groupby, islice, repeat
+from itertools import accumulate, chain, cycle, groupby, islice, repeat
 from math import inf
 from random import Random
 from typing import NamedTuple
@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 
 import data
-from beam import Candidates, Steer, two_level
+from beam import Candidates, Steer, choose, given_candidates, two_level
 from coherence import TERMS, ConCaps, end_states
-from decoder import Memory
+from config import Config
+from decoder import Decoder, Memory
 from encoders import Encoded
 from metrics import quick_cider
 from pipeline.caching import check_widths
+from pipeline.drafts import DraftsFile
 from pipeline.examples import (
     Example,
     Record,
@@ -29,12 +31,12 @@ from pipeline.examples import (
 )
 from pipeline.formats import Setup
 from pipeline.inputs import PARTS, Inputs, Read, widths
-from pipeline.targets import Targets
 from pipeline.training import Phase, Task, Validation
+from support import rooms
 from support.console import UserError, progress
 from support.device import autocast, moved
 from support.tensors import pad_rows
-from support.vocabulary import BytePairs, used_pieces
+from support.vocabulary import BytePairs, Tokens, used_pieces
 from topdown import penalise_trigrams
 
 BEAMS_AT_ONCE = 10  # for each image of --batch, so that this flag also bounds the search's memory
@@ -54,14 +56,18 @@ class Captioner:
     def __init__(self, inputs: Inputs, setup: Setup) -> None:
         self.inputs, self.setup, self.config = inputs, setup, with_shortest(inputs.config, setup)
         self.vocabulary = self.new_vocabulary()
+        self.drafts = DraftsFile(self.config, inputs.device) if self.config.drafts else None
         self.model = self.new_model().to(inputs.device).eval()
 
     def new_vocabulary(self) -> BytePairs:
         return BytePairs(self.inputs.tokenizer, self.setup.vocabulary)
 
     def new_model(self) -> ConCaps:
-        setup = self.setup
-        return ConCaps(self.config, self.vocabulary.tokens, setup.widths, setup.text_states)
+        setup, tokens = self.setup, self.vocabulary.tokens
+        return ConCaps(self.config, tokens, setup.widths, setup.text_states, self.new_decoder)
+
+    def new_decoder(self, config: Config, tokens: Tokens, widths: dict[str, int]) -> Decoder:
+        return rooms.asked("decoder", vars(config))(config, tokens, widths)
 
     def write(
         self, articles: list[list[Example]], kept: Sequence[str] = (), decode: str = "two-level"
@@ -69,21 +75,21 @@ class Captioner:
         """For each example, its caption, and its distinct `candidates` with their GenScores.
 
         A caption in `kept` is its example's only candidate, so the others must fit in with it.
-        Two-level search also tells, at no cost, what plain `beam` search would have written.
+        Two-level search also tells, at no cost, what plain `beam` search would have written: the
+        first candidate, which with --drafts is the first in the file.
         """
         self.inputs.fill(*articles)
         records, given = [], chain(kept, repeat(""))
         for part in progress(list(self.parts(articles)), delay=3, leave=False):
             own = list(islice(given, sum(map(len, part))))
             _, found, choices = self.search(part, decode == "greedy", own)
-            each = own, found.tokens.tolist(), found.scores.tolist(), choices.tolist()
-            for mine, rows, scores, choice in zip(*each):
-                texts = [mine or self.vocabulary.decode(row) for row in rows]
+            each = self.texts(list(chain(*part)), found, own)
+            for texts, scores, choice in zip(each, found.scores.tolist(), choices.tolist()):
                 if decode == "two-level":
                     records.append(ranked(texts, scores, choice) | {"beam": texts[0]})
                 else:
                     records.append(ranked(texts, scores, 0))
-        return records
+        return [record | {"drafts": True} for record in records] if self.drafts else records
 
     def parts(self, articles: list[list[Example]]) -> Iterator[list[list[Example]]]:
         """The windows that are searched, as many at a time as memory allows."""
@@ -102,11 +108,37 @@ class Captioner:
         """What the decoder saw, each image's candidates, and the caption level's choices."""
         examples, sizes = list(chain(*windows)), list(map(len, windows))
         config = replace(self.config, beam=1) if greedy else self.config
-        steer = self.steering(examples)
         with autocast(self.inputs.device, self.inputs.texts.amp):
             memory = self.remember(examples)
-            revise = partial(self.revised, examples, memory, kept)
+            if self.drafts:
+                found = self.with_kept(memory, kept, self.drafted(examples, memory, kept))
+                return memory, found, choose(self.model, found, sizes, config)
+            steer, revise = self.steering(examples), partial(self.revised, examples, memory, kept)
             return memory, *two_level(self.model, memory, sizes, config, steer, revise)
+
+    def offered(self, examples: list[Example], kept: Sequence[str]) -> list[list[str]]:
+        """--drafts: each example's candidates. One with a kept caption needs none in the file."""
+        assert self.drafts
+        pairs = zip(examples, chain(kept, repeat("")))
+        return [[own] if own else self.drafts.look_up(example) for example, own in pairs]
+
+    def drafted(self, examples: list[Example], memory: Memory, kept: Sequence[str]) -> Candidates:
+        offered = self.offered(examples, kept)
+        most = max(map(len, offered))
+        rows = self.rows(text for texts in offered for text in islice(cycle(texts), most))
+        found = given_candidates(self.model.decoder, memory, rows.unflatten(0, (-1, most)))
+        for scores, texts in zip(found.scores, offered):
+            scores[len(texts) :] = -inf
+        return found
+
+    def texts(
+        self, examples: list[Example], found: Candidates, kept: Sequence[str] = ()
+    ) -> list[list[str]]:
+        """Of each example's candidates. What a user or another system wrote stays as it was."""
+        if self.drafts:
+            return self.offered(examples, kept)
+        each = zip(found.tokens.tolist(), chain(kept, repeat("")))
+        return [[own] if own else [*map(self.vocabulary.decode, rows)] for rows, own in each]
 
     def steering(self, examples: list[Example]) -> Steer:
         """--repeat-penalty and --min-tokens, which the paper's search does without."""
@@ -122,20 +154,26 @@ class Captioner:
     def revised(
         self, examples: list[Example], memory: Memory, kept: Sequence[str], found: Candidates
     ) -> Candidates:
+        return self.with_kept(memory, kept, found)
+
+    def with_kept(self, memory: Memory, kept: Sequence[str], found: Candidates) -> Candidates:
         """A kept caption takes the place of its image's candidates."""
         if rows := [row for row, text in enumerate(kept) if text]:
             found.states[rows] = self.end_states(memory, kept)[rows, None].float()
             found.scores[rows, 0], found.scores[rows, 1:] = 0, -inf
         return found
 
-    def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
-        """What the coherence heads see of these captions, one for each image: (B, D)."""
+    def rows(self, captions: Iterable[str]) -> Tensor:
+        """As the decoder reads them: (captions, T)."""
         tokens, limit = self.vocabulary.tokens, self.config.max_tokens
         texts = (data.shortened(text[: data.REACH], self.inputs.pieces, limit) for text in captions)
         rows = ([*tokens.prompt, *self.vocabulary.encode(t)[:limit], tokens.end] for t in texts)
-        read = pad_rows(rows, tokens.pad)[:, None].to(self.inputs.device)
-        ends = end_states(self.model.decoder(read, memory)[0], read, tokens.end)
-        return self.model.decoder.summary(ends, read)[:, 0]
+        return pad_rows(rows, tokens.pad).to(self.inputs.device)
+
+    def end_states(self, memory: Memory, captions: Sequence[str]) -> Tensor:
+        """What the coherence heads see of these captions, one for each image: (B, D)."""
+        read, decoder = self.rows(captions)[:, None], self.model.decoder
+        return end_states(decoder(read, memory)[0], read, decoder.tokens.end)[:, 0]
 
     def head(self, name: str) -> nn.Module:
         """For pipeline/judges.py, as are the next two."""
@@ -181,7 +219,11 @@ class Training:
         self.inputs, self.config, self.train, self.val = inputs, inputs.config, train, val
         if len(self.config.lambdas) > len(TERMS):
             raise UserError(f"--lambdas has too many weights; give one each for {', '.join(TERMS)}")
-        self.targets = targets = Targets(inputs, train)
+        if self.config.drafts:
+            raise UserError(
+                "ConCaps needs no --drafts to train; give it to evaluate.py or caption.py"
+            )
+        self.targets = targets = rooms.asked("fakes", vars(self.config))(inputs, train)
         self.val_articles = val.articles(self.config.val_images)
         first = next(iter(train))
         _ = inputs.texts.encoder  # a model that can't be had, or can't read so much, fails at once
@@ -241,7 +283,19 @@ class Training:
         check_widths(widths(encoded), self.captioner.setup.widths)
         return moved(loaded.batch, self.inputs.device), encoded
 
+    def check_heads(self) -> None:
+        """A head that its loss ignores would stay untrained, and still steer the search."""
+        batch = moved(self.load(next(self.batches(self.train)), 0).batch, self.inputs.device)
+        states = torch.ones(len(batch.window), self.config.width, device=self.inputs.device)
+        for name in self.model.heads:
+            if not self.model.coherence_loss(name, states, -states, batch).requires_grad:
+                raise UserError(
+                    f"the loss {name!r} does not use its head; in coherence.py, take out that "
+                    "argument, and give its Term states=0"
+                )
+
     def rehearse(self) -> None:
+        self.check_heads()
         if self.val_articles and self.config.lambdas[0]:
             self.captioner.search(next(self.captioner.parts(self.val_articles)))
 

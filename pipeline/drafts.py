@@ -45,7 +45,7 @@ class FrozenRun:
 
 
 class DraftsFile:
-    """--drafts."""
+    """--drafts: for MSSRD, a text for each picture; for ConCaps, one or several."""
 
     origin = "file"
 
@@ -53,15 +53,16 @@ class DraftsFile:
         self.config = config
 
     def of(self, examples: Iterable[Example]) -> list[str]:
-        return list(map(self.look_up, examples))
+        return [self.look_up(example)[0] for example in examples]
 
     @cached_property
-    def listed(self) -> dict[str, str]:
+    def listed(self) -> dict[str, list[str]]:
         from sources.captions_file import read_drafts  # late: training needs no table readers
 
-        return read_drafts(Path(self.config.drafts), self.config.encoding or None)
+        config = self.config
+        return read_drafts(Path(config.drafts), config.encoding or None, config.model == "concaps")
 
-    def look_up(self, example: Example) -> str:
+    def look_up(self, example: Example) -> list[str]:
         path, alone = example.picture.path, len(example.article.pictures) == 1
         article = example.article.id if alone else ""
         for name in (example.id, path, article, Path(path).name, Path(path).stem):
@@ -71,6 +72,11 @@ class DraftsFile:
             f"{self.config.drafts} has no draft for {path or example.id}; give --drafts a file "
             f'with a line like {{"id": "{path or example.id}", "generated": "A dog."}}'
         )
+
+
+def is_run(first_stage: str) -> bool:
+    """A folder of that name would have been given its full path."""
+    return first_stage not in ("", "pretrained")
 
 
 def frozen_run(config: Config) -> Run:
@@ -84,9 +90,11 @@ def frozen_run(config: Config) -> Run:
 
 def with_target(config: Config, corpus: Corpus) -> Config:
     """Drafts of captions are re-decoded into captions, and so are any where there is no more."""
-    if config.target or not (config.first_stage or config.drafts):
+    if config.target or config.model != "mssrd" or not (config.first_stage or config.drafts):
         return config
-    first = target_of(frozen_run(config).settings()[0]) if config.first_stage else "description"
+    first = "description"
+    if is_run(config.first_stage):
+        first = target_of(frozen_run(config).settings()[0])
     for target in (first, "description", "caption"):
         if any(getattr(picture, target) for article in corpus for picture in article.pictures):
             return replace(config, target=target)

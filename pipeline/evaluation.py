@@ -27,7 +27,7 @@ def caption_articles(
             "image": example.picture.path,
             "references": example.references(target),
         }
-        | {key: value for key, value in record.items() if key != "candidates"}
+        | record
         for example, record in zip(chain(*articles), written, strict=True)
     ]
 

@@ -16,7 +16,7 @@ from metrics import Tally
 from pipeline.bootstrap import interval
 from pipeline.examples import Example, Split
 from pipeline.runs import RUNS, Run
-from pipeline.targets import Targets, tagger_for
+from pipeline.targets import near_miss, tagger_for
 from support import rooms
 from support.console import UserError, command, notice, printable, quoted
 
@@ -82,16 +82,16 @@ class Judge:
         if split.corpus.fingerprint != self.setup.fingerprint:
             notice(f"Warning: the judge {self.folder} was trained on another corpus.")
         articles, rng, inputs = split.articles(), Random("judge"), self.reader.inputs
-        examples, targets = (
-            list(chain(*articles)),
-            Targets(inputs, split, tagger_for(inputs.config)),
+        examples = list(chain(*articles))
+        targets = rooms.asked("fakes", vars(inputs.config))(
+            inputs, split, tagger_for(inputs.config)
         )
         true, fakes = map(list, zip(*targets.fakes(examples, rng)))
         spoiled = {"references": true, "fakes": fakes, "mixed": rng.sample(true, len(true))}
         scores: dict[str, Any] = {
             name: self.score(articles, captions) for name, captions in spoiled.items()
         }
-        swaps = [data.near_miss(*each, targets.pool, rng) for each in targets.tagged(examples)]
+        swaps = [near_miss(*each, targets.pool, rng) for each in targets.tagged(examples)]
         for name, tallies in {
             "accuracy": self.rights(articles, true, fakes),
             "falls": self.falls(articles, true, swaps),

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from config import Config
-from pipeline.drafts import frozen_run, with_target
+from pipeline.drafts import frozen_run, is_run, with_target
 from pipeline.examples import select
 from pipeline.flags import STAGE_0, given
 from pipeline.runs import Run
@@ -83,7 +83,7 @@ def planned(args: argparse.Namespace, config: Config) -> Plan:
 
 
 def default_data(config: Config) -> Path:
-    if config.first_stage:
+    if is_run(config.first_stage):
         return Path(frozen_run(config).settings()[1]["data"])
     return default_corpus(config.model)
 

@@ -20,30 +20,27 @@ def tagger_for(config: Config) -> Tagger:
     )
 
 
+def near_miss(caption: str, entities: list[Span], pool: dict[str, list[str]], rng: Random) -> str:
+    """The caption with just one entity changed: a harder test of a head than the paper's fake."""
+    swappable = [e for e in entities if set(pool.get(e.label, [])) - {caption[e.start : e.end]}]
+    return data.fake_caption(caption, rng.sample(swappable, min(1, len(swappable))), pool, rng)
+
+
 class Targets:
     """The captions to learn, with their entities and fakes."""
 
     def __init__(self, inputs: Inputs, train: Split, tagger: Tagger | None = None) -> None:
         self.inputs, self.config = inputs, inputs.config
         self.tagger = tagger or (tagger_for(self.config) if reads_fakes(self.config) else None)
-        self.pool: dict[str, list[str]] = {}  # every entity that a training fake can have
-        self.near_misses = False
-        if not self.tagger:
-            return
-        if self.config.fakes == "article":
-            groups = progress(train.groups, desc="entities", delay=3)
-            texts = (text for g in groups for text in train.corpus[g.article].paragraphs)
-            self.pool = data.entity_pool(self.with_entities(texts))
-        self.near_misses = bool(self.pool)
-        if not self.near_misses:
-            if self.config.fakes == "article":
-                notice("The articles name nobody, so the fakes take their names from the captions.")
-            captions = map(self.caption, progress(train, desc="entities", delay=3))
-            self.pool = data.entity_pool(self.with_entities(captions))
-        if not any(len(names) > 1 for names in self.pool.values()):
+        self.pool = self.names(train) if self.tagger else {}
+        if self.tagger and not any(len(names) > 1 for names in self.pool.values()):
             notice(
                 "Warning: the captions have too few entities for fakes; their losses will stay 0."
             )
+
+    def names(self, train: Split) -> dict[str, list[str]]:
+        """Every entity that a training fake can have."""
+        return data.entity_pool(self.tagged(progress(train, desc="entities", delay=3)))
 
     def caption(self, example: Example) -> str:
         return data.shortened(example.picture.caption, self.inputs.pieces, self.config.max_tokens)
@@ -59,12 +56,8 @@ class Targets:
 
     def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
         """Each example's caption, and its fake."""
-        for example, (caption, entities) in zip(examples, self.tagged(examples)):
-            fake, pool = data.fake_caption, self.pool
-            if self.near_misses:
-                paragraphs = self.with_entities(iter(example.article.paragraphs))
-                fake, pool = data.near_miss, data.entity_pool(paragraphs)
-            yield caption, fake(caption, entities, pool, rng)
+        for caption, entities in self.tagged(examples):
+            yield caption, data.fake_caption(caption, entities, self.pool, rng)
 
     def batch(
         self,

@@ -23,7 +23,7 @@ from pipeline.examples import Example, Record
 from pipeline.trained import System
 from report import curves
 from report.lattice import View, lattice, marked
-from report.results import COLUMNS, score_rows, selection_notes
+from report.results import COLUMNS, score_rows, selection_notes, unchosen
 from report.traces import Candidate, Gaze, trace_stages, trace_window
 from support.console import UserError
 from support.entities import Tagger
@@ -153,6 +153,7 @@ def article_view(captioner: Any, items: list[Item], tagger: Tagger | None) -> Vi
     shown, article = items[start : start + PICTURES], items[0].example.article
     view: View = {"title": article.title or article.id, "total": len(items)}
     view |= {"outcome": outcome(items), "blocks": list(excerpt(shown))}
+    view["unchosen"] = unchosen(items[0].record)
     if "stages" in items[0].record:
         return view | {"pictures": [stages_view(captioner, item) for item in shown]}
     pictures = [picture_view(item, tagger) for item in shown]
@@ -187,7 +188,7 @@ def picture_view(item: Item, tagger: Tagger | None) -> View:
     if "stages" in record:
         texts += [(f"stage {i}", text) for i, text in enumerate(record["stages"])]
     elif "beam" in record:
-        texts += [("plain beam", record["beam"]), ("two-level", record["generated"])]
+        texts += [(unchosen(record), record["beam"]), ("two-level", record["generated"])]
     else:
         texts += [("generated", record["generated"])]
     texts += [("quoted", record["quoted"])] if record.get("quoted") else []

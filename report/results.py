@@ -23,10 +23,15 @@ COLUMNS = {
 CLAIMS = {"words": "Low R on {:,} invented words", "regions": "High 1 - R on {:,} omitted trays"}
 
 
+def unchosen(found: dict[str, Any]) -> str:
+    """The name of what a result or a record has without the second level: its first candidates."""
+    return "first draft" if found.get("drafts") else "plain beam"
+
+
 def score_rows(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """A row for each of MSSRD's stages, for each level of ConCaps's search, or for the system."""
     if "plain_beam" in result:
-        return {"plain beam": result["plain_beam"], "two-level": result}
+        return {unchosen(result): result["plain_beam"], "two-level": result}
     stages = [*result["stages"][:-1], result] if result.get("stages") else []
     rows = {f"stage {i}": scores for i, scores in enumerate(stages)}
     return rows or {result.get("system", "this run"): result}
@@ -144,7 +149,7 @@ def samples(records: list[dict[str, Any]], articles: int) -> str:
         for record in group[: 1 if "stages" in group[0] else None if group is mended else 3]:
             texts = {f"stage {i}": text for i, text in enumerate(record.get("stages", []))}
             if record.get("beam", record["generated"]) != record["generated"]:
-                texts = {"plain beam": record["beam"], "two-level": record["generated"]}
+                texts = {unchosen(record): record["beam"], "two-level": record["generated"]}
             texts = (texts or {"generated": record["generated"]}) | {
                 "reference": record["references"][0]
             }

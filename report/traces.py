@@ -62,7 +62,7 @@ def trace_window(
     """Search one window again, and follow the decoder through the `captions` that it was given."""
     model, config, vocabulary = captioner.model, captioner.config, captioner.vocabulary
     memory, found, choices = captioner.search([window], kept=kept)
-    fixed = {i for i, text in enumerate(kept) if text}
+    texts = captioner.texts(window, found, kept)
     with autocast(captioner.inputs.device):
         states = found.states
         vertical = model.vertical_score(states)  # (W, C)
@@ -78,7 +78,7 @@ def trace_window(
 
     def candidate(i: int, a: int) -> Candidate:
         return Candidate(
-            kept[i] if i in fixed else vocabulary.decode(found.tokens[i, a].tolist()),
+            texts[i][a],
             found.scores[i, a].item(),
             vertical[i, a].item() if has_vertical else None,
             horizontal([*chosen[:i], a, *chosen[i + 1 :]], i),
@@ -91,7 +91,7 @@ def trace_window(
     def tokens(i: int) -> list[int]:
         """A text can be spelt in other byte pairs than were written, so look for those first."""
         rows = found.tokens[i].tolist()
-        if captions[i] not in map(vocabulary.decode, rows):
+        if captions[i] not in texts[i]:
             rows = captioner.search([[window[i]]], greedy=True)[1].tokens[0].tolist()
         for row in rows:
             if vocabulary.decode(row) == captions[i]:
@@ -99,10 +99,7 @@ def trace_window(
         return vocabulary.encode(captions[i])[: config.max_tokens]
 
     return Window(
-        [
-            [candidate(i, a) for a in range(1 if i in fixed else found.scores.shape[1])]
-            for i in images
-        ],
+        [[candidate(i, a) for a in range(len(texts[i]))] for i in images],
         chosen,
         (total([0] * len(window)), total(chosen)),
         [gaze(captioner, window[i], one_image(memory, i), tokens(i)) for i in images],

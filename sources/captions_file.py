@@ -12,6 +12,7 @@ from support.sentences import has_words
 
 EXAMPLE = '{"id": "1", "generated": "A dog.", "references": ["A brown dog."]}'
 RESULT = '{"image_id": 1, "caption": "A dog."}'
+MAX_CANDIDATES = 50  # for one image
 
 
 class References:
@@ -92,22 +93,42 @@ def read_placed(path: Path, encoding: str | None = None) -> dict[str, tuple[str,
     return found
 
 
-def read_drafts(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """Texts to re-decode, by `id` and by `image`. What our commands write will do, and COCO's."""
+def read_drafts(
+    path: Path, encoding: str | None = None, several: bool = False
+) -> dict[str, list[str]]:
+    """Another system's texts, by `id` and by `image`. What our commands write will do, and COCO's.
+
+    Where an image may have `several`, its further lines and its `candidates` give the others.
+    """
     cure = 'write one object for each image, like {"id": "images/dog.jpg", "generated": "A dog."}'
-    named: dict[str, dict[str, str]] = {"id": {}, "image_id": {}, "image": {}}
+    named: dict[str, dict[str, list[str]]] = {"id": {}, "image_id": {}, "image": {}}
     for place, value in json_values(read_text(path, encoding), path):
         record = value if isinstance(value, dict) else {}
-        text = record.get("generated", record.get("caption"))
+        texts = _texts(record, several)
         names = [(key, str(record[key])) for key in named if record.get(key) not in (None, "")]
-        if not isinstance(text, str) or not names:
-            lacking = '"id"' if isinstance(text, str) else '"generated" text'
+        if not texts or not names:
+            lacking = '"id"' if texts else '"generated" text'
             raise UserError(f"{path}, {place}: there is no {lacking}; {cure}")
-        if names[0][1] in named[names[0][0]]:
-            raise UserError(f"{path}, {place}: {names[0][1]!r} has a draft already; {cure}")
+        key, name = names[0]
+        if not several and (name in named[key] or len(texts) > 1):
+            raise UserError(f"{path}, {place}: {name!r} has a draft already; {cure}")
+        texts = list(dict.fromkeys(filter(str.strip, named[key].get(name, []) + texts))) or [""]
+        if len(texts) > MAX_CANDIDATES:
+            raise UserError(
+                f"{path}, {place}: {name!r} has over {MAX_CANDIDATES} texts; keep fewer"
+            )
         for key, name in names:
-            named[key][name] = text
+            named[key][name] = texts
     return named["image"] | named["image_id"] | named["id"]
+
+
+def _texts(record: dict[str, Any], with_candidates: bool) -> list[str]:
+    """All of a record's, or none if one of them is no text."""
+    keys = ["generated" if "generated" in record else "caption", *["candidates"] * with_candidates]
+    values = (record[key] for key in keys if key in record)
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    texts = [item.get("caption") if isinstance(item, dict) else item for item in items]
+    return [str(text) for text in texts] if all(isinstance(text, str) for text in texts) else []
 
 
 def _parse(

@@ -40,11 +40,17 @@ PARTS = {
         "--compare-words": "beyond.presets:word_judge",
         "--preset warm": "beyond.presets:warm",
     },
+    "decoder": {"--add-words": "beyond.agreeing:WordsAdded", "--model concaps": "decoder:Decoder"},
+    "fakes": {
+        "--fakes corpus": "pipeline.targets:Targets",
+        "--fakes article": "beyond.agreeing:NearMisses",
+    },
     "redecoder": {
         "--redecoder paper": "mssrd:ReDecoder",
         "--redecoder attention": "beyond.redecoders:AttentiveReDecoder",
     },
     "drafts": {
+        "--first-stage pretrained": "beyond.vlm:FirstStage",
         "--first-stage": "pipeline.drafts:FrozenRun",
         "--drafts": "pipeline.drafts:DraftsFile",
     },

@@ -160,7 +160,9 @@ SCST = (
 ASSIGNMENTS = {
     "contrastive": Assignment("The contrastive losses", "coherence.py", "concaps", CONTRASTIVE),
     "search": Assignment("Two-level beam search", "beam.py", "concaps", SEARCH),
-    "convolution": Assignment("Dynamic convolution", "decoder.py", "concaps", CONVOLUTION),
+    "convolution": Assignment(
+        "Dynamic convolution", "decoder.py", "concaps --mixer convolution", CONVOLUTION
+    ),
     "selection": Assignment("Selective re-decoding", "mssrd.py", "mssrd", SELECTION),
     "scst": Assignment("Self-critical sequence training (SCST)", "mssrd.py", "mssrd", SCST),
 }

@@ -44,9 +44,9 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def stored(tiny, tmp_path, monkeypatch):
-    """Work in a copy of the runs that earlier releases stored."""
+    """Work in a copy of the runs that earlier releases stored, with their corpus."""
     here = shutil.copytree(Path(__file__).with_name("format-1") / "runs", tmp_path / "here")
-    for made in (tiny.corpus, tiny.resnet, tiny.tagger):  # the runs name them by relative paths
+    for made in (tiny.resnet, tiny.tagger):  # the runs name them by relative paths
         (here / Path(made).name).symlink_to(made)
     monkeypatch.chdir(here)
     monkeypatch.setenv("PATH", "")  # no Java, which is slow to start

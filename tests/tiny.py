@@ -25,11 +25,12 @@ from support.vocabulary import Tokens, Words
 TOKENS = Tokens(size=12, prompt=(0,), end=2, pad=1, banned=(0, 1, 3))
 WIDTHS = {"text": 10, "image": 6, "faces": 5, "objects": 6}
 SIZES = {"width": 16, "heads": 2, "feed_forward": 24, "head_width": 8, "redecoder_width": 12}
+LAYERS = {"layers": 2, "mixer": "convolution", "dropout": 0.0}  # more to go wrong than in `small`
 
 
 def concaps(tokens=TOKENS, **settings):
     torch.manual_seed(settings.get("seed", 0))
-    config = preset(**SIZES | {"max_tokens": 12, "add_words": False} | settings)
+    config = preset(**SIZES | LAYERS | {"max_tokens": 12} | settings)
     return ConCaps(config, tokens, WIDTHS, text_states=3).eval(), config
 
 

@@ -10,7 +10,7 @@ from stored_runs import check_captions, check_losses, column, expected
 import caption
 import evaluate
 
-KINDS = ("concaps-warm", "mssrd-warm", "drafts")
+KINDS = ("concaps-small", "concaps-warm", "mssrd-warm", "drafts")
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -19,7 +19,7 @@ from pipeline.runs import Run
 from support.console import UserError
 from support.vocabulary import Tokens, Words
 
-KINDS = ("concaps", "concaps-small", "mssrd", "first-stage")
+KINDS = ("concaps", "mssrd", "first-stage")
 
 
 def context(items):

@@ -7,14 +7,19 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from tiny import log
 
 import caption
+import coherence
 import concaps
 import evaluate
 import train
 from pipeline import flags
-from support.console import Parser
+from pipeline.runs import Run
+from pipeline.trained import load_captioner
+from support.console import Parser, UserError
+from support.device import CPU
 
 ROOT = Path(__file__).parents[2]
 
@@ -114,3 +119,18 @@ def test_no_flag_of_a_command_is_taken_for_a_setting():
     assert "beam" in settings(decoding)
     for parser in (caption.make_parser(), flags.evaluation_parser()):
         assert settings(parser) == settings(decoding)
+
+
+def test_a_loss_that_uses_no_head_puts_none_in_the_search(tiny, tmp_path, monkeypatch):
+    def distance(true, fake, batch):
+        return -(true - fake).square().mean()
+
+    def trained(term):
+        monkeypatch.setitem(coherence.COHERENCE, "vertical", term)
+        return tiny.train(tmp_path / "run", lambdas=(1, 0.5, 0, 0))
+
+    with pytest.raises(UserError, match="'vertical' does not use its head.*states=0"):
+        trained(coherence.Term(lambda head, *rest: distance(*rest), states=1, fakes=True))
+    run = trained(coherence.Term(distance, states=0, fakes=True))
+    assert log(run)[0]["vertical"] < 0
+    assert not load_captioner(Run(run), CPU).model.vertical_score(torch.randn(2, 16)).any()

@@ -1,5 +1,4 @@
 import shutil
-from random import Random
 
 import pytest
 import torch
@@ -78,10 +77,10 @@ def test_the_pool_and_the_vocabularies_come_from_the_training_split(tiny, tmp_pa
     corpus = Corpus(edited(tiny, tmp_path / "data", mark))
     tasks = {}
     for paper, model in ((pipeline.mssrd, "mssrd"), (pipeline.concaps, "concaps")):
-        inputs = paper.Inputs(tiny.config(model=model, fakes="corpus"), torch.device("cpu"))
+        inputs = paper.Inputs(tiny.config(model=model), torch.device("cpu"))
         splits = [select(corpus, split, inputs.pictures) for split in ("train", "val")]
         tasks[model] = paper.Training(inputs, *splits, synthetic=True)
-    assert pipeline.concaps.Targets(inputs, splits[0]).pool == {
+    assert tasks["concaps"].targets.pool == {
         "PERSON": ["Ben Brooks"],
         "GPE": ["Tokyo"],
     }
@@ -167,17 +166,6 @@ def test_with_no_room_for_image_grids_they_are_computed_live(
         assert ("computed at each step" in capsys.readouterr().err) == (name == "tight")
     assert [line["loss"] for line in logs[1]] == pytest.approx([x["loss"] for x in logs[0]], 1e-4)
     assert sizes[1] < 0.75 * sizes[0]
-
-
-def test_article_fakes_name_only_what_the_article_names(tiny):
-    inputs = pipeline.concaps.Inputs(tiny.config(fakes="article"), torch.device("cpu"))
-    split = select(Corpus(tiny.corpus), "train", inputs.pictures)
-    targets, examples = pipeline.concaps.Targets(inputs, split), list(split)
-    for example, (true, fake) in zip(examples, targets.fakes(examples, Random(0)), strict=True):
-        [tags] = targets.tagger.tag([fake])
-        names = [fake[start:end] for start, end, _ in tags.entities]
-        assert all(name in " ".join(example.article.paragraphs) for name in names)
-        assert [name in true for name in names].count(False) == 1
 
 
 def test_the_shortest_length_comes_from_the_training_texts(tiny, tmp_path):

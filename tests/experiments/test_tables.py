@@ -48,11 +48,10 @@ def row(page, label, table=0):
 
 @pytest.mark.parametrize("name", ["small", "warm", "paper"])
 def test_every_row_names_a_run_that_its_preset_can_have_and_no_row_is_another(name):
-    printed = {"add_words": False, "fakes": "corpus"}
     for model, listed in (("concaps", rows.concaps_tables), ("mssrd", rows.mssrd_tables)):
         for table in listed(preset(model, name), True):
             configs = {
-                (preset(preset=name, **printed | rows.RUNS[run]), item.removeprefix(run))
+                (preset(preset=name, **rows.RUNS[run]), item.removeprefix(run))
                 for item in table.rows.values()
                 for run in [tables.run_of(item)]
             }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tiny import TOKENS, words
 from torch.testing import assert_close
 
-from beam import caption_level, keep_best, two_level, word_level
+from beam import caption_level, given_candidates, keep_best, two_level, word_level
 from coherence import end_states
 from topdown import penalise_trigrams
 
@@ -43,14 +43,15 @@ def test_candidates_are_closed_distinct_rightly_scored_and_blind_to_batch_mates(
 
 
 @pytest.mark.parametrize("prompt", [(0,), (2, 0)], ids=["roberta", "bart"])
-@pytest.mark.parametrize("add_words", [False, True])
-def test_the_heads_get_the_same_states_in_training_and_in_the_search(prompt, add_words):
-    model, _ = tiny.concaps(TOKENS._replace(prompt=prompt), max_tokens=6, add_words=add_words)
+def test_the_heads_get_the_same_states_in_training_and_in_the_search(prompt):
+    model, _ = tiny.concaps(TOKENS._replace(prompt=prompt), max_tokens=6)
     memory = model.remember(tiny.encoded(4))
     found = word_level(model.decoder, memory, beams=2)
     captions = torch.cat([torch.tensor(prompt).expand(4, 2, -1), found.tokens], 2)
     states = end_states(model.decoder(captions, memory)[0], captions, TOKENS.end)
-    assert_close(model.decoder.summary(states, captions), found.states, atol=1e-4, rtol=0)
+    assert_close(states, found.states, atol=1e-4, rtol=0)
+    again = given_candidates(model.decoder, memory, captions)  # as if another system wrote them
+    assert_close(tuple(again), tuple(found), atol=1e-4, rtol=0)
 
 
 def test_the_search_ends_even_if_the_scores_are_nan():
@@ -158,9 +159,3 @@ def test_a_sliding_window_equals_brute_force_over_the_pairs_in_reach(images, rea
 
     best = max(product(range(2), repeat=images), key=score)
     assert caption_level(single, pairs, 32, reach)[0].tolist() == list(best)
-
-
-def test_the_summary_adds_the_words_and_nothing_for_padding():
-    decoder, state = tiny.concaps(add_words=True)[0].decoder, torch.randn(1, 1, 16)
-    words = sum(decoder.norm(decoder.embedding.weight[word]) for word in (4, 5, 5, 9))
-    assert_close(decoder.summary(state, torch.tensor([[[0, 4, 5, 5, 9, 2, 1]]])), state + words / 2)

@@ -124,15 +124,6 @@ def test_a_fake_changes_every_entity_to_another_of_its_type(seed):
     assert fake == data.fake_caption(CAPTION, ENTITIES, pool, Random(seed))
 
 
-@given(st.integers(0, 999))
-def test_a_near_miss_changes_one_entity_that_has_an_alternative(seed):
-    entities = [Span(0, 3, "PERSON"), Span(7, 11, "GPE"), Span(15, 18, "DATE")]
-    pool = {"PERSON": ["Ann", "Bob"], "GPE": ["Rome"], "DATE": ["May"]}
-    fake = data.near_miss("Ann in Oslo in May", entities, pool, Random(seed))
-    assert fake in ("Bob in Oslo in May", "Ann in Rome in May")
-    assert data.near_miss("Ann", entities[:1], {"PERSON": ["Ann"]}, Random(seed)) == "Ann"
-
-
 def test_a_pool_with_no_other_name_gives_no_fake():
     assert data.fake_caption(CAPTION, ENTITIES, {"GPE": ["Oslo"]}, Random(0)) == CAPTION
 

@@ -60,7 +60,7 @@ def test_a_given_encoding_is_obeyed(tmp_path):
     path = tmp_path / "captions.jsonl"
     path.write_bytes(FIRST.replace("A café", "Łódź").encode("cp1250"))
     assert read_captions(path, None, "cp1250")[0] == ["Łódź."]
-    assert read_placed(path, "cp1250")["a"][1] == read_drafts(path, "cp1250")["a"] == "Łódź."
+    assert read_placed(path, "cp1250")["a"][1] == read_drafts(path, "cp1250")["a"][0] == "Łódź."
     with pytest.raises(UserError, match="line 1: not utf-8"):
         read_captions(path, None, "utf-8")
 
