@@ -7,7 +7,6 @@ trays of the same kind, so a gate gains nothing by disliking one word, or by lik
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -73,7 +72,7 @@ def measure(captioner: Any, articles: list[list[Example]], records: list[Record]
 @torch.no_grad()
 def gates(
     captioner: Any, again: Any, examples: list[Example], drafts: list[str]
-) -> list[tuple[Iterable[tuple[str, float]], list[float]]]:
+) -> list[tuple[list[tuple[str, float]], list[float]]]:
     """For each picture, its draft's words with their R, and its regions' 1 - R."""
     found, device, spelt = [], captioner.inputs.device, captioner.vocabulary.words
     for start in range(0, len(examples), AT_ONCE):
@@ -82,7 +81,7 @@ def gates(
         with autocast(device):
             selected = again.select(rows, regions)
         for row, kept, missed in zip(rows.tolist(), selected.words, selected.regions):
-            found.append((zip((spelt[n] for n in row), kept.tolist()), missed.tolist()))
+            found.append(([(spelt[n], r) for n, r in zip(row, kept.tolist())], missed.tolist()))
     return found
 
 

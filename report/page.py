@@ -140,6 +140,7 @@ def scores_view(result: dict[str, Any]) -> View:
     return {
         "columns": {key: label for key, label in COLUMNS.items() if key in result},
         "rows": score_rows(result),
+        "areas": {k: v["auc"] for k, v in result.get("gates", {}).items() if v["auc"] is not None},
         "synthetic": facts.pop("synthetic", False),
         "facts": {key: value for key, value in facts.items() if key not in ("system", "run")},
         "notes": selection_notes(result) + result.get("notes", []),
@@ -267,13 +268,14 @@ def stages_view(captioner: pipeline.mssrd.Captioner, item: Item) -> View:
     view, source = picture_view(item, None), item.example.source
     stages = trace_stages(captioner, item.example, item.record.get("stages", [None])[0])
     boxes = boxes_of(captioner.inputs.pictures.regions([source])[0])
+    side = captioner.config.region_grid
     if boxes and not view["size"]:  # with no file, the boxes' extent stands in for the frame
         view["size"] = [max(1, *(box[i] + box[i + 2] for box in boxes)) for i in (0, 1)]
     return view | {
         "stages": stages,
         "edits": [list(edits(a.text.split(), b.text.split())) for a, b in pairwise(stages)],
         "boxes": boxes,
-        "patches": 0 if "regions" in source.brought else captioner.config.region_grid**2,
+        "patches": 0 if "regions" in source.brought or side == 1 else side**2,  # one is just a box
     }
 
 

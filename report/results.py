@@ -90,6 +90,8 @@ def selection_notes(result: dict[str, Any]) -> list[str]:
     if len(errors) > 1 and errors[0]:
         notes.append(f"Wrong facts: {errors[0]:,} in the drafts, {errors[-1]:,} after re-decoding.")
     for name, gate in result.get("gates", {}).items():
+        if not gate["errors"]:
+            continue
         auc, new, mixed = (number(gate[key]) for key in ("auc", "untrained", "mismatched"))
         claim = CLAIMS[name].format(gate["errors"])
         notes.append(
