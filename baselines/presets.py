@@ -97,7 +97,7 @@ FOR_CAPTIONS: dict[str, Settings] = {
 }
 FOR_PARAGRAPHS: dict[str, Settings] = {
     "small": {
-        "steps": 1430,
+        "steps": 1630,
         "batch": 16,
         "rate": 4e-3,
         "scst_rate": 1e-4,
@@ -105,7 +105,7 @@ FOR_PARAGRAPHS: dict[str, Settings] = {
         "val_images": 200,
         "layers": 1,
         "max_tokens": 60,
-        "region_grid": 2,
+        "region_grid": 1,
     },
     "warm": {
         "steps": 600,

@@ -15,7 +15,7 @@ from baselines.presets import SYSTEMS, phases
 from config import Config, preset, takers
 from experiments.rows import JUDGES, RUNS, Table, concaps_tables, mssrd_tables
 from pipeline.flags import STAGE_0, add_device, add_flags, flags, given
-from sources.toy_shop import default_corpus, is_shop
+from sources.toy_shop import default_corpus, is_shop, weakened
 from support.console import Parser, UserError, at_least, before_torch, flag, run_command
 from support.corpus import Corpus
 from support.writing import check_writable
@@ -47,6 +47,7 @@ if __name__ == "__main__":
 
 # ruff: noqa: E402
 from experiments import compare
+from pipeline.mssrd import handicap
 from pipeline.opening import check_device
 from pipeline.runs import Run
 from support.device import choose_device
@@ -68,7 +69,7 @@ class Experiment:
         if run in SYSTEMS:  # it gets as many steps and pictures as the paper's model
             ours = self.config_of(self.model)
             settings |= {"batch": ours.batch} | phases(model, ours.steps + ours.scst_steps)
-        return settings
+        return weakened(settings, self.corpus)
 
     def config_of(self, run: str) -> Config:
         return preset(**self.settings_of(run))
@@ -132,6 +133,7 @@ def page(experiment: Experiment, args: argparse.Namespace) -> str:
     words = ["--rows", args.rows, *["--no-training"] * args.no_training]
     made = f"Written by `make tables`, with `{shlex.join(words + flags(experiment.settings))}`."
     parts = [f"# {PAPERS[model][0]}", f"{made} Seed 0, unless said.", *compare.described(facts)]
+    parts += handicap(experiment.config_of(model))
     for title, rows, _, about in tables:
         kept = [(label, scores[f"{folder}/{i}"]) for label, i in rows.items() if i in items]
         left = "; ".join(label for label, item in rows.items() if item not in items)

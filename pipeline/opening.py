@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from pipeline.flags import STAGE_0, given
 from pipeline.runs import Run
 from pipeline.training import Task
 from sources.toy import is_toy
-from sources.toy_shop import default_corpus
+from sources.toy_shop import default_corpus, weakened
 from support import parallel, rooms
 from support.console import UserError, flag, notice
 from support.corpus import Corpus
@@ -73,6 +73,8 @@ def planned(args: argparse.Namespace, config: Config) -> Plan:
     if not args.resume:
         from_first(lambda: Run.new(args.out, config))
         corpus = Corpus(args.data or from_first(lambda: default_data(config)))
+        if config.model == "mssrd":
+            config = replace(config, **weakened(settings(args), corpus))
         return Plan(args, with_target(config, corpus), corpus, {})
     run = from_first(lambda: Run.find(args.out, holding="config.json"))
     from_first(run.check_resumable)

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import count, product
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw
 
@@ -122,6 +122,16 @@ def facts(paragraph: str, reference: str) -> tuple[int, int]:
 
 def is_shop(article: str) -> bool:
     return article.startswith(ANY_SHOP)
+
+
+def weakened(settings: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
+    """The flags of a new run, with MSSRD's `small` first stage made weak if this is its corpus.
+
+    At full strength its drafts have nothing to mend. A flag that the user gave still decides.
+    """
+    small = (settings.get("model"), settings.get("preset", "small")) == ("mssrd", "small")
+    lesson = small and all(each.id.startswith(ID_PREFIX) for each in corpus)
+    return {"width": 32, "first_stage_sight": 24} | settings if lesson else settings
 
 
 def default_corpus(model: str) -> Path:

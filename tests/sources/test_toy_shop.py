@@ -12,6 +12,8 @@ from PIL import Image
 import evaluate
 import prepare
 import train
+from config import preset
+from pipeline import opening
 from pipeline.flags import flags
 from report.results import samples, table
 from sources import toy_shop
@@ -115,3 +117,17 @@ def test_the_samples_begin_with_a_mended_paragraph_and_count_the_spoilt_too():
     shown = samples(records, 2)
     assert "mended 2 " in shown and "spoilt 1." in shown
     assert shown.index("[2]") < shown.index("[0]") and shown.count("reference") == 2
+
+
+def test_stage_0_is_weakened_only_in_the_shop_and_unless_a_flag_says_otherwise(tiny, tmp_path):
+    with write_corpus(shop := tmp_path / "shop") as writer:
+        toy_shop.build(writer, articles=2)
+
+    def planned(data, **settings):
+        settings["model"] = "mssrd"
+        args = train.make_parser().parse_args(flags(settings | {"data": data, "out": shop / "run"}))
+        config = opening.planned(args, preset(**settings)).config
+        return config.first_stage_sight, config.width
+
+    assert planned(shop) == (24, 32) and planned(shop, first_stage_sight=0) == (0, 32)
+    assert planned(tiny.corpus) == (0, 128) and planned(shop, preset="paper") == (0, 512)
