@@ -205,10 +205,6 @@ class Beyond:
     picture_words: int = for_concaps(0, "common words that fit the picture, put after those")
     unseen_penalty: float = for_concaps(0.0, "taken off the score of a token that the text lacks")
     name_penalty: float = for_concaps(0.0, "taken off too, if that token begins a name or a number")
-    doubt_penalty: float = for_concaps(0.0, "taken off a name or figure that the text seldom has")
-    echo_penalty: float = for_concaps(0.0, "taken off a rare token's score for each earlier use")
-    length_share: float = for_concaps(0.0, "write at least this share of a picture's usual length")
-    match_weight: float = for_concaps(0.0, "weight of a candidate's match with its picture")
     compare_words: bool = for_concaps(False, "a judge looks words up, in place of reading a state")
     redecoder: str = for_mssrd(
         "paper", "the paper's; or ours, which also attends", choices=("paper", "attention")

@@ -3,7 +3,7 @@
 A short run can't teach a decoder to see. SigLIP already scores a picture against any words, so the
 context opens with the sentences that it matches best, and with the best of some common `words`.
 
-Worth: unmeasured on this code. `make tables ROWS=parts` has a row without it.
+Worth: not measured by itself. To do so, compare `warm` with a run that has `--context nearest`.
 """
 
 import re

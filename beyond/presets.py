@@ -1,9 +1,9 @@
 """The `warm` preset: the papers' models on pretrained parts, to study real pictures on a CPU.
 
-For ConCaps it turns on all that warm.py joins, and that file has its scores. For MSSRD it is the
+For ConCaps it turns on all that warm.py joins. For MSSRD it is the
 paper's two decoders, reading SigLIP's features, with a least length for a paragraph.
 
-Worth: unmeasured on this code. `make tables ROWS=main` sets it beside its controls.
+Worth: docs/results.md has both beside their controls.
 """
 
 from dataclasses import replace
@@ -48,14 +48,9 @@ WARM = {
         picture_words=4,
         picture_names=2,
         # Its search is steered (steering.py).
-        span=12,
         repeat_penalty=5.0,
         unseen_penalty=0.7,
         name_penalty=2.0,
-        doubt_penalty=5.0,
-        echo_penalty=2.0,
-        length_share=0.75,
-        match_weight=0.05,
         **SIGLIP,
     ),
     "mssrd": replace(
@@ -86,9 +81,7 @@ WARM = {
     ),
 }
 # What ConCaps reads when its image model can't match a picture with words.
-UNMATCHED = replace(
-    WARM["concaps"], context="nearest", text_tokens=192, picture_words=0, match_weight=0.0
-)
+UNMATCHED = replace(WARM["concaps"], context="nearest", text_tokens=192, picture_words=0)
 # A judge that compares words runs no encoder, so it can afford to read much of the article.
 WORD_JUDGE = Config(
     compare_words=True,

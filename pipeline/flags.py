@@ -15,8 +15,7 @@ DECODING = ("beam", "caption_beam", "span", "vertical_weight", "horizontal_weigh
 BASELINES = ("lead", "textrank", "match", "pretrained")
 CAPTION_COLUMNS = ("image", "caption", "description", "article", "title", "text")
 STAGE_0 = ("first_stage", "drafts")
-PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty", "echo_penalty", "doubt_penalty")
-STEERING = ("match_weight", "length_share")
+PENALTIES = ("repeat_penalty", "unseen_penalty", "name_penalty")
 
 
 def training_parser(every: bool = False) -> Parser:
@@ -102,7 +101,7 @@ def add_decoding_flags(
     add_device(parser)
     add_compile(parser)
     add("--json", action="store_true", help="print one JSON value and nothing else")
-    add_flags(parser, DECODING + PENALTIES + STEERING + STAGE_0)
+    add_flags(parser, DECODING + PENALTIES + STAGE_0)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

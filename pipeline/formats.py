@@ -24,11 +24,12 @@ IMPLIED: dict[str, Any] = {
     **dict.fromkeys(("add_words", "split_endings", "end_soon", "compare_words"), False),
     **dict.fromkeys(("min_tokens", "image_grid", "span", "retrieve"), 0),
     **dict.fromkeys(("picture_words", "picture_names"), 0),
-    **dict.fromkeys(("short_share", "length_share", "match_weight"), 0.0),
-    **dict.fromkeys(("unseen_penalty", "name_penalty", "doubt_penalty", "echo_penalty"), 0.0),
+    **dict.fromkeys(("short_share", "unseen_penalty", "name_penalty"), 0.0),
 }
-RETIRED = ("quote", "keyword_weight", "shortlist")  # no weight depends on them
-RETIRED_HABITS = ("keywords", "spread")
+RETIRED = (  # no weight depends on them
+    *("quote", "keyword_weight", "shortlist"),
+    *("doubt_penalty", "echo_penalty", "length_share", "match_weight"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,6 @@ class Setup:
     shortest: int = 0  # the --min-tokens that --short-share comes to
     words: tuple[str, ...] = ()  # that a picture is matched with, for --picture-words
     first_stage: str = ""  # if MSSRD has none of its own: a frozen run's hash, file, or retrieved
-    habits: dict[str, Any] | None = None  # of the training captions: beyond/steering.py
     sentences: tuple[str, ...] = ()  # that beyond/retrieval.py chooses from
 
 
@@ -57,7 +57,7 @@ def stamped(config: Config, setup: Setup) -> dict[str, Any]:
 
 def summary(config: Config, setup: Setup) -> dict[str, Any]:
     """What config.json holds: the settings, and the short parts of the setup."""
-    settings, long = asdict(config), ("vocabulary", "words", "habits", "sentences")
+    settings, long = asdict(config), ("vocabulary", "words", "sentences")
     facts = {k: v for k, v in asdict(setup).items() if k not in (*long, *settings)}
     return {"format": FORMAT} | settings | facts
 
@@ -66,8 +66,7 @@ def read_checkpoint(stored: dict[str, Any], file: Path) -> dict[str, Any]:
     """With its `config` and `setup` as objects, and the `retired` flags that it was using."""
     check_format(stored, file)
     setup, settings = stored["setup"], stored["config"]
-    if habits := setup.get("habits"):
-        setup = setup | {"habits": {k: v for k, v in habits.items() if k not in RETIRED_HABITS}}
+    setup = {k: v for k, v in setup.items() if k != "habits"}  # only retired settings read those
     retired = [flag(name) for name in RETIRED if settings.get(name)]
     retired += ["--redecoder quoting"] * (settings.get("redecoder") == "quoting")
     config = read_config(settings, file)

@@ -32,7 +32,9 @@ def lattice(pictures: list[View], tagger: Tagger | None) -> View:
             break
     columns = [cells(picture, column, tagger, room) for picture, column in zip(pictures, texts)]
     truths = [marked(text, tagger, room) for text in references if any(references)]
-    every = [*truths, *(cell for column in columns for cell in column.values())]
+    # The first names get the hues that differ most, so those on the two paths come first.
+    paths = (column.get(a, []) for column, p in zip(columns, pictures) for a in (p["choice"], 0))
+    every = [*truths, *paths, *(cell for column in columns for cell in column.values())]
     names = dict.fromkeys(marks.name for cell in every for _, marks in cell if marks.name)
     return {"columns": columns, "references": truths, "lines": lines, "names": list(names)}
 

@@ -154,9 +154,7 @@ def load_siglip(name: str) -> tuple[Any, Any]:
 
     with loading(name, "--image-model"):
         if vision_type(name) != "siglip":
-            raise ValueError(
-                "only a SigLIP matches words; or use --context nearest --match-weight 0"
-            )
+            raise ValueError("only a SigLIP matches words; or use --context nearest")
         model = hub_model(AutoModel, name)
         return from_hub(PreTrainedTokenizerFast.from_pretrained, name), model
 

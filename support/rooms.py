@@ -17,11 +17,6 @@ NEWS = ("show-attend-tell", "tough-to-beat", "pooled-embeddings", "visual-news")
 PARAGRAPH = ("regions-hierarchical", "rp-gan", "dam", "dual-cnn", "capg-vae", "dhpv", "cae-lstm")
 SYSTEMS = NEWS + PARAGRAPH
 
-STEERING = (  # of ConCaps's search
-    *("--unseen-penalty", "--name-penalty", "--doubt-penalty", "--echo-penalty"),
-    *("--length-share", "--match-weight"),
-)
-
 # For each part that can be replaced: what asks for it, and the module or module:name that answers.
 # Where a run has several of these flags, the first one decides.
 PARTS = {
@@ -30,9 +25,8 @@ PARTS = {
         "--retrieve": "beyond.retrieval",
         "--model mssrd": "pipeline.mssrd",
         "--compare-words": "beyond.word_judge",
-        **dict.fromkeys(
-            ("--warm-start", "--context matched", "--drop-unused", *STEERING), "beyond.warm"
-        ),
+        **dict.fromkeys(("--warm-start", "--context matched", "--drop-unused"), "beyond.warm"),
+        **dict.fromkeys(("--unseen-penalty", "--name-penalty"), "beyond.warm"),
         "--model concaps": "pipeline.concaps",
     },
     "preset": {
