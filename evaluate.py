@@ -62,7 +62,7 @@ def score_split(args: argparse.Namespace) -> Outcome:
     # Score.
     result |= evaluation.score_records(records, args.protocol or protocol, tagger)
     if system.name == "mssrd":
-        result["notes"] = [*result["notes"], *handicap(system.config)]
+        result["notes"] = [*result["notes"], *origin["notes"]]
         result |= {} if args.shuffle else gates.measure(system.captioner, articles, records)
     if judges:
         result |= verdicts(judges, chosen, [record["generated"] for record in records])
@@ -88,7 +88,8 @@ def load_system(
         "data": str(corpus.folder.resolve()),
         "weights": facts.pop("weights", None),
         "config": key(config, *map(model_identity, outside)).hex(),
-        "protocol": protocol_of(config),
+        "protocol": protocol_of(system.pictures.config),
+        "notes": handicap(system.pictures.config),
         "tagging": {"ner": config.ner, "preset": config.preset},
     }
     return system, corpus, {"system": system.name} | facts | place | given(args), origin

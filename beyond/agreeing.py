@@ -40,7 +40,7 @@ class WordsAdded(Decoder):
 class NearMisses(Targets):
     """--fakes article: a fake has one entity changed, for another of its own article."""
 
-    unnamed = False
+    from_captions = False
 
     def names(self, train: Split) -> dict[str, list[str]]:
         groups = progress(train.groups, desc="entities", delay=3)
@@ -48,11 +48,11 @@ class NearMisses(Targets):
         if pool := data.entity_pool(self.with_entities(texts)):
             return pool
         notice("The articles name nobody, so the fakes take their names from the captions.")
-        self.unnamed = True
+        self.from_captions = True
         return super().names(train)
 
     def fakes(self, examples: list[Example], rng: Random) -> Iterator[tuple[str, str]]:
-        if self.unnamed:
+        if self.from_captions:
             yield from super().fakes(examples, rng)
             return
         for example, (caption, entities) in zip(examples, self.tagged(examples)):

@@ -15,7 +15,7 @@ from PIL.Image import Image
 from pipeline.examples import Example
 from support import manifest
 from support.cache import Cache, key, model_identity
-from support.console import notice, progress
+from support.console import UserError, notice, progress
 from support.device import amp_type
 from support.pretrained import from_hub, hub_model, loading
 from support.sentences import sentences
@@ -51,6 +51,8 @@ class FirstStage:
 
     def of(self, examples: Iterable[Example]) -> list[str]:
         asked = [Question(example, PARAGRAPH, SUBJECT) for example in examples]
+        if lacking := [each.example.id for each in asked if not each.example.source.file.is_file()]:
+            raise UserError(f"the first stage can't read {lacking[0]}; it needs the image file")
         size, drafts = BEAMS * AT_ONCE, []
         for i in progress(range(0, len(asked), size), desc="drafts", delay=3, leave=False):
             for (said,) in self.models.say(asked[i : i + size], paragraph=True):

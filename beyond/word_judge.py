@@ -23,11 +23,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import data
+from beyond.agreeing import NearMisses
 from coherence import contrast, fake_mask, positive_mask, stranger_mask, weights
 from pipeline.examples import Example, Split, setup_for
 from pipeline.formats import Setup
 from pipeline.inputs import Inputs
-from pipeline.targets import Targets
 from pipeline.training import Phase, Task, Validation
 from support.console import UserError
 from support.device import in_fp32
@@ -156,14 +156,14 @@ class WordJudge(nn.Module):
         return {"loss": loss, self.key: loss}
 
 
-class Swaps(Targets):
+class Swaps(NearMisses):
     """The paper's fakes, with two changes. A name is drawn as often as the true captions use it, so
     that its rarity gives nothing away. And a caption with no name has its long words swapped, as
     nouns are in §8.
     """
 
     def names(self, train: Split) -> dict[str, list[str]]:
-        pool = defaultdict(list)
+        self.from_captions, pool = self.config.fakes == "corpus", defaultdict(list)
         for caption, spans in self.tagged(train):
             for start, end, label in spans:
                 pool[label].append(caption[start:end])

@@ -76,6 +76,8 @@ def measure(items: Iterable[str], args: argparse.Namespace) -> tuple[Scores, dic
 
     facts = {key: origin[key] for key in ("data", "split", "synthetic") if origin}
     facts |= {key: scores[0][key] for key in ("images", "protocol", "notes")}
+    told = (note for each in found.values() for note in each.origin.get("notes", ()))
+    facts["notes"] = [*facts["notes"], *dict.fromkeys(told)]
     facts["articles"] = len({picture["article"] for picture in pictures})
     tallies = [word_tallies(pictures, texts, facts["protocol"]) for texts in systems]
     if protocol == "news" or args.tagger:

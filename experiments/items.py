@@ -70,12 +70,15 @@ def decoded(run: str, flags: str, split: str, shared: argparse.Namespace) -> Cap
     if not out and args.run and args.run.is_dir():  # a baseline, which evaluate.py does not keep
         words = [result["split"], args.baseline]
         out = Results.within(args.run, words, evaluate.settings_of(args, result))
-    if out and written(out.folder / "captions.jsonl").get("origin") == origin:
+    was = written(out.folder / "captions.jsonl").get("origin", {}) if out else {}
+    if out and was == origin:
         return stored(out.folder)
     articles = select(corpus, result["split"], system.pictures).articles()
+    target = target_of(system.pictures.config)
     with within_memory("use --device cpu, or a smaller --beam"):
-        records = caption_articles(system.write, articles, target_of(system.config), args.shuffle)
-    if out:
+        records = caption_articles(system.write, articles, target, args.shuffle)
+    outdated = was.get("weights") not in (None, origin["weights"])
+    if out and (outdated or not (out.folder / "metrics.json").exists()):  # valid scores must stay
         out.begin(records, origin)
     return Captions({record["id"]: record for record in records}, origin)
 
@@ -95,7 +98,7 @@ def stored(path: Path) -> Captions:
     best = Path(settings.get("run", file.resolve().parent.parent), "best.pt")
     if "decode" in settings and best.is_file() and origin.get("weights") != digest(best):
         raise UserError(
-            f"{path} was not decoded from the weights that {best.parent} has now; name that run "
+            f"{path} may not come from the weights that {best.parent} has now; name that run "
             f"in its place, or run {command('evaluate')} on it again"
         )
     lines = zip(read_placed(file, NO_FLAG).items(), json_values(read_text(file), file))

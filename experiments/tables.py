@@ -47,7 +47,6 @@ if __name__ == "__main__":
 
 # ruff: noqa: E402
 from experiments import compare
-from pipeline.mssrd import handicap
 from pipeline.opening import check_device
 from pipeline.runs import Run
 from support.device import choose_device
@@ -133,7 +132,6 @@ def page(experiment: Experiment, args: argparse.Namespace) -> str:
     words = ["--rows", args.rows, *["--no-training"] * args.no_training]
     made = f"Written by `make tables`, with `{shlex.join(words + flags(experiment.settings))}`."
     parts = [f"# {PAPERS[model][0]}", f"{made} Seed 0, unless said.", *compare.described(facts)]
-    parts += handicap(experiment.config_of(model))
     for title, rows, _, about in tables:
         kept = [(label, scores[f"{folder}/{i}"]) for label, i in rows.items() if i in items]
         left = "; ".join(label for label, item in rows.items() if item not in items)

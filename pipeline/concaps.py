@@ -96,7 +96,8 @@ class Captioner:
         config = self.config
         size = max(config.span, config.window)
         windows = [a[i : i + size] for a in articles for i in range(0, len(a), size)]
-        images = max(1, BEAMS_AT_ONCE * config.batch // max(3, config.beam))
+        beams = map(len, self.drafts.listed.values()) if self.drafts else [config.beam]
+        images = max(1, BEAMS_AT_ONCE * config.batch // max([3, *beams]))
         ends = accumulate(map(len, windows))
         for _, part in groupby(windows, lambda _: (next(ends) - 1) // images):
             yield list(part)
@@ -113,7 +114,7 @@ class Captioner:
             if self.drafts:
                 found = self.with_kept(memory, kept, self.drafted(examples, memory, kept))
                 return memory, found, choose(self.model, found, sizes, config)
-            steer, revise = self.steering(examples), partial(self.revised, examples, memory, kept)
+            steer, revise = self.steering(examples), partial(self.with_kept, memory, kept)
             return memory, *two_level(self.model, memory, sizes, config, steer, revise)
 
     def offered(self, examples: list[Example], kept: Sequence[str]) -> list[list[str]]:
@@ -150,11 +151,6 @@ class Captioner:
             return penalise_trigrams(log_probs, written, config.repeat_penalty)
 
         return steer
-
-    def revised(
-        self, examples: list[Example], memory: Memory, kept: Sequence[str], found: Candidates
-    ) -> Candidates:
-        return self.with_kept(memory, kept, found)
 
     def with_kept(self, memory: Memory, kept: Sequence[str], found: Candidates) -> Candidates:
         """A kept caption takes the place of its image's candidates."""

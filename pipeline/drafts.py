@@ -65,7 +65,8 @@ class DraftsFile:
     def look_up(self, example: Example) -> list[str]:
         path, alone = example.picture.path, len(example.article.pictures) == 1
         article = example.article.id if alone else ""
-        for name in (example.id, path, article, Path(path).name, Path(path).stem):
+        others = (example.picture.url, article, Path(path).name, Path(path).stem)
+        for name in (example.id, path, *others):
             if name in self.listed:
                 return self.listed[name]
         raise UserError(
@@ -75,7 +76,7 @@ class DraftsFile:
 
 
 def is_run(first_stage: str) -> bool:
-    """A folder of that name would have been given its full path."""
+    """A run of that name would have been given its full path."""
     return first_stage not in ("", "pretrained")
 
 

@@ -91,7 +91,9 @@ class Judge:
         scores: dict[str, Any] = {
             name: self.score(articles, captions) for name, captions in spoiled.items()
         }
-        swaps = [near_miss(*each, targets.pool, rng) for each in targets.tagged(examples)]
+        swaps = [
+            near_miss(text, spans, targets.pool, rng) for text, spans in targets.tagged(examples)
+        ]
         for name, tallies in {
             "accuracy": self.rights(articles, true, fakes),
             "falls": self.falls(articles, true, swaps),

@@ -94,8 +94,9 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given. Local models get full paths, so that a run works from anywhere."""
     values = given(args)
     for name in MODEL_FILES:
-        if values.get(name) and Path(values[name]).exists():
-            values[name] = str(Path(values[name]).resolve())
+        path = Path(values.get(name) or "")
+        if values.get(name) and (path / "best.pt" if name == "first_stage" else path).exists():
+            values[name] = str(path.resolve())
     return values
 
 

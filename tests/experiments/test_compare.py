@@ -92,7 +92,7 @@ def test_stale_results_are_decoded_again_or_refused(command, run):
     best["model"] = {name: 0 * tensor for name, tensor in best["model"].items()}
     torch.save(best, "run/best.pt")
     for item in ("run/test", "run/test/captions.jsonl", "elsewhere"):
-        with pytest.raises(UserError, match="not decoded from the weights"):
+        with pytest.raises(UserError, match="not come from the weights"):
             command(item)
     after = command(run)["rows"][0]
     assert (
@@ -105,6 +105,14 @@ def test_stale_results_are_decoded_again_or_refused(command, run):
     assert [row["bleu1"] for row in command(run, "run/test")["rows"]] == pytest.approx(
         [after["bleu1"], 100]
     )
+
+
+def test_comparing_on_a_moved_corpus_leaves_a_runs_scores_and_report(command, run, tiny):
+    evaluate.main(["--run", str(run)])
+    kept = {file: file.read_bytes() for file in Path("run/test").iterdir()}
+    command(run, "--data", shutil.copytree(tiny.corpus, "moved"))
+    assert Path("run/test/report.html") in kept
+    assert kept == {file: file.read_bytes() for file in Path("run/test").iterdir()}
 
 
 def test_items_must_be_of_the_same_pictures(command, run, tiny, tmp_path):

@@ -13,6 +13,7 @@ from tiny import log
 import caption
 import evaluate
 import train
+from pipeline import opening
 from pipeline.examples import examples_of, protocol_of
 from pipeline.flags import flags
 from pipeline.runs import Run
@@ -118,6 +119,15 @@ def test_a_mistake_leaves_no_run(tiny, tmp_path, settings, cause):
     with pytest.raises(UserError, match=cause):
         tiny.train(tmp_path / "run", **{"model": "mssrd"} | settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_folder_named_pretrained_is_a_first_stage_only_if_it_is_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    args = train.make_parser().parse_args(["--first-stage", "pretrained"])
+    Path("pretrained").mkdir()
+    assert opening.settings(args)["first_stage"] == "pretrained"
+    Path("pretrained/best.pt").touch()
+    assert opening.settings(args)["first_stage"] == str(Path("pretrained").resolve())
 
 
 def test_drafts_are_read_in_the_encoding_that_is_named(tiny, tmp_path):
