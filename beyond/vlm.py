@@ -16,7 +16,7 @@ from pipeline.examples import Example
 from support import manifest
 from support.cache import Cache, key, model_identity
 from support.console import UserError, notice, progress
-from support.device import amp_type
+from support.device import amp_type, autocast
 from support.pretrained import from_hub, hub_model, loading
 from support.sentences import sentences
 
@@ -132,14 +132,16 @@ class Models:
         tokenizer, processor, model = self.siglip
         length, lower = model.config.text_config.max_position_embeddings, [*map(str.lower, texts)]
         tokens = tokenizer(lower, padding="max_length", truncation=True, max_length=length)
-        pixels = processor(images=image, return_tensors="pt").to(self.device, self.dtype)
+        pixels = processor(images=image, return_tensors="pt").to(self.device)
         ids = torch.tensor(tokens.input_ids, device=self.device)
-        return model(input_ids=ids, **pixels).logits_per_image[0].tolist()
+        with autocast(self.device, cpu_amp=True):
+            return model(input_ids=ids, **pixels).logits_per_image[0].tolist()
 
     @cached_property
     def vlm(self) -> tuple[Any, Any]:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
+        vars(self).pop("siglip", None)  # for a moment, loading takes half as much memory again
         notice(f"Loading {self.name}. Its first use downloads it, unless it is a folder.")
         with loading(self.name, "--vlm"):
             model = hub_model(AutoModelForImageTextToText, self.name, dtype=self.dtype)
@@ -154,7 +156,7 @@ class Models:
         from transformers import AutoImageProcessor, AutoModel, PreTrainedTokenizerFast
 
         with loading(SIGLIP, "--run"):
-            model = hub_model(AutoModel, SIGLIP, dtype=self.dtype)
+            model = hub_model(AutoModel, SIGLIP)  # as stored, so most of its words stay on disk
             tokenizer = from_hub(PreTrainedTokenizerFast.from_pretrained, SIGLIP)
             processor = from_hub(AutoImageProcessor.from_pretrained, SIGLIP)
         return tokenizer, processor, model.to(self.device)
