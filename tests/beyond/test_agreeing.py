@@ -7,6 +7,7 @@ import tiny as stand_ins
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import edited, log
 from torch.testing import assert_close
 
 from beam import word_level
@@ -63,3 +64,9 @@ def test_article_fakes_name_only_what_the_article_names(tiny):
         names = [fake[start:end] for start, end, _ in tags.entities]
         assert all(name in " ".join(example.article.paragraphs) for name in names)
         assert [name in true for name in names].count(False) == 1
+
+
+def test_with_no_article_text_the_fakes_come_from_the_captions(tiny, tmp_path, capsys):
+    data = edited(tiny, tmp_path / "data", lambda record, pictures: record.update(blocks=pictures))
+    assert log(tiny.train(tmp_path / "run", data=data, steps=1, fakes="article"))[0]["vertical"] > 0
+    assert "take their names from the captions" in capsys.readouterr().err

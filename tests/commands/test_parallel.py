@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import train
 from support.console import UserError
+from support.corpus import Corpus
 from support.workers import loaded
 
 ROOT = Path(__file__).parents[2]
@@ -96,11 +97,13 @@ def two_ranks(request, tiny, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_ranks_share_the_work_and_end_with_the_same_weights(two_ranks):
+def test_ranks_share_the_work_and_end_with_the_same_weights(two_ranks, tiny):
     run, settings, (first, second) = two_ranks
     assert len(first["windows"]) == len(second["windows"]) == len(log(run))
     assert all(a != b for a, b in zip(first["windows"], second["windows"]))
-    assert first["cached"] > 5 and second["cached"] > 5 and first["cached"] + second["cached"] < 36
+    used = sum(len(each.pictures) for each in Corpus(tiny.corpus) if each.split != "test")
+    assert first["cached"] > 5 and second["cached"] > 5
+    assert first["cached"] + second["cached"] <= used + 2  # both try the first picture
     assert_close(first["weights"], second["weights"], atol=0, rtol=0)
     assert_close(first["weights"], weights(run), atol=0, rtol=0)
     if "model" not in settings:

@@ -36,7 +36,12 @@ def test_mssrd_goes_from_one_stage_to_all_to_scst(tiny):
     assert [line["phase"] for line in lines] == ["cross-entropy"] * 12 + ["scst"] * 3
     assert "stage1" not in lines[2] and "stage2" in lines[3]
     assert {"sample_reward", "greedy_reward", "length", "repeated_trigrams"} < lines[-1].keys()
-    assert lines[11]["stage0"] < lines[0]["stage0"]
+
+
+def test_the_first_stage_learns_more_than_the_words_frequencies(tiny, tmp_path):
+    settings = {"stages": 0, "steps": 80, "scst_steps": 0, "rate": 0.03}
+    lines = log(tiny.train(tmp_path / "run", model="mssrd", **settings))
+    assert lines[-1]["stage0"] < 0.8 * lines[0]["stage0"]
 
 
 def test_the_cross_entropy_checkpoint_stays_best_until_scst_beats_it(tiny, tmp_path, monkeypatch):
@@ -193,12 +198,6 @@ def test_the_paper_preset_clips_each_tensor_by_itself(tiny):
             tensors
         )
         assert [tensor.grad.item() for tensor in tensors] == pytest.approx(expected, rel=1e-3)
-
-
-def test_with_no_article_text_the_fakes_come_from_the_captions(tiny, tmp_path, capsys):
-    data = edited(tiny, tmp_path / "data", lambda record, pictures: record.update(blocks=pictures))
-    assert log(tiny.train(tmp_path / "run", data=data, steps=1))[0]["vertical"] > 0
-    assert "take their names from the captions" in capsys.readouterr().err
 
 
 def test_the_paper_preset_stops_at_once_on_a_cpu_unless_that_is_named(tiny, monkeypatch, capsys):
