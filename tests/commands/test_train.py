@@ -39,9 +39,9 @@ def test_mssrd_goes_from_one_stage_to_all_to_scst(tiny):
 
 
 def test_the_first_stage_learns_more_than_the_words_frequencies(tiny, tmp_path):
-    settings = {"stages": 0, "steps": 80, "scst_steps": 0, "rate": 0.03}
+    settings = {"stages": 0, "steps": 80, "scst_steps": 0, "width": 128}
     lines = log(tiny.train(tmp_path / "run", model="mssrd", **settings))
-    assert lines[-1]["stage0"] < 0.8 * lines[0]["stage0"]
+    assert lines[-1]["stage0"] < 0.5 * lines[0]["stage0"]
 
 
 def test_the_cross_entropy_checkpoint_stays_best_until_scst_beats_it(tiny, tmp_path, monkeypatch):
