@@ -24,9 +24,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coherence import ConCaps, end_states
+from coherence import ConCaps
 from config import Search
-from decoder import Decoder, Memory, Past, generation_loss
+from decoder import Decoder, Memory, Past
 
 
 class Candidates(NamedTuple):
@@ -154,17 +154,6 @@ def likeliest(sets: list[Candidates], pad: int, count: int) -> Candidates:
     best = every[1].topk(min(count, every[1].shape[1])).indices
     image = torch.arange(len(best), device=best.device)[:, None]
     return Candidates(*(part[image, best] for part in every))
-
-
-@torch.no_grad()
-def given_candidates(decoder: Decoder, memory: Memory, captions: Tensor) -> Candidates:
-    """In place of step 1: read (B, C, T) captions that the decoder did not write, <s> and all."""
-    states, _ = decoder(captions, memory)  # (B, C, T, D)
-    first = len(decoder.tokens.prompt)
-    each = zip(states.flatten(0, 1).split(1), captions.flatten(0, 1).split(1))
-    scores = -torch.stack([generation_loss(decoder, *one) for one in each])  # GenScore is -eq. 6
-    ends = end_states(states, captions, decoder.tokens.end)
-    return Candidates(captions[..., first:], scores.view(captions.shape[:2]), ends.float())
 
 
 @torch.no_grad()

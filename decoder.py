@@ -9,6 +9,7 @@ Departures from the paper:
 - The four contexts differ in width, so each has its own attention, and the outputs are joined.
 - Eq. 5 needs a projection onto the vocabulary. It is the embedding table, used again.
 - Positions are learned and the embeddings normalised, as in BART, so that its weights fit.
+- Self-attention's values and output start 3 times as large as PyTorch's; `SelfAttention` says why.
 """
 
 from typing import Any, NamedTuple

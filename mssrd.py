@@ -10,6 +10,7 @@ module keeps of each.
 
 Departures from the paper, whose equations do not work as printed:
 - Regions are projected from D to M first, so that they can be compared with words.
+  `--region-scale` then shrinks them, which softens the softmaxes of eq. 5 and 8.
 - A cosine can be negative, so a gate clamps it at 0, or with `--gate shift` takes (1 + cosine) / 2.
 - Eq. 9 has its two indices put right.
 - The sums of eq. 7 and 10 grow with length, so each is layer-normalised before the LSTM.

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 import data
-from beam import Candidates, Steer, choose, given_candidates, two_level
+from beam import Candidates, Steer, choose, two_level
 from coherence import TERMS, ConCaps, end_states
 from config import Config
-from decoder import Decoder, Memory
+from decoder import Decoder, Memory, generation_loss
 from encoders import Encoded
 from metrics import quick_cider
 from pipeline.caching import check_widths
@@ -196,6 +196,17 @@ class Captioner:
         encoded = self.inputs.encode(examples)
         check_widths(widths(encoded), self.setup.widths)
         return self.model.remember(encoded)
+
+
+@torch.no_grad()
+def given_candidates(decoder: Decoder, memory: Memory, captions: Tensor) -> Candidates:
+    """For --drafts, in place of Fig. 3's step 1: read (B, C, T) captions, <s> and all."""
+    states, _ = decoder(captions, memory)  # (B, C, T, D)
+    first = len(decoder.tokens.prompt)
+    each = zip(states.flatten(0, 1).split(1), captions.flatten(0, 1).split(1))
+    scores = -torch.stack([generation_loss(decoder, *one) for one in each])  # GenScore is -eq. 6
+    ends = end_states(states, captions, decoder.tokens.end)
+    return Candidates(captions[..., first:], scores.view(captions.shape[:2]), ends.float())
 
 
 def ranked(texts: list[str], scores: list[float], choice: int) -> Record:

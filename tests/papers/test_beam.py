@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tiny import TOKENS, words
 from torch.testing import assert_close
 
-from beam import caption_level, given_candidates, keep_best, two_level, word_level
+from beam import caption_level, keep_best, two_level, word_level
 from coherence import end_states
+from pipeline.concaps import given_candidates
 from topdown import penalise_trigrams
 
 
